@@ -1,0 +1,19 @@
+"""Failures that are expected, by how much they cost. Each message names the cause and the remedy."""
+
+
+class SpecvlmError(Exception):
+    exit_status = 1
+
+
+class RowError(SpecvlmError):
+    """Costs one row. It is never cached, so the next run tries again."""
+
+
+class RunError(SpecvlmError):
+    """The run cannot go on. What was finished stays in the cache."""
+
+
+class UsageError(SpecvlmError):
+    """Bad usage or settings."""
+
+    exit_status = 2
