@@ -1,0 +1,130 @@
+"""Every setting, once: flags, `SPECVLM_*` variables, TOML keys and help all come from these fields."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, structs
+
+Count = Annotated[int, Meta(ge=1)]
+Amount = Annotated[float, Meta(ge=0)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Pixels = Annotated[int, Meta(ge=1024)]
+Dtype = Literal["auto", "float32", "bfloat16", "float16"]
+ProtocolName = Literal["grid", "mini-o3", "deepeyes", "pixel-reasoner"]
+
+
+def doc(text: str, *, metavar: str | None = None) -> Meta:
+    return Meta(description=text, extra={"metavar": metavar})
+
+
+class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """A `[models."NAME"]` table."""
+
+    dtype: Dtype | None = None
+    max_pixels: Pixels | None = None
+    min_pixels: Count | None = None
+    max_new_tokens: Count | None = None
+    answer_tokens: Count | None = None
+    draft_tokens: Count | None = None
+    verdict_tokens: Count | None = None
+    temperature: Amount | None = None
+    top_p: Share = 1.0
+    prompts: str | None = None  # a built-in set's name, or a file
+    revision: str | None = None
+    chat_template_kwargs: dict[str, Any] = {}
+    api_key_env: str | None = None
+    concurrency: Count | None = None
+    detail: Literal["low", "high", "auto", "original"] = "high"
+    reasoning_effort: str | None = None
+    input_price: Amount = 0.0  # USD per million tokens
+    output_price: Amount = 0.0
+
+
+class Settings(Struct, frozen=True, forbid_unknown_fields=True):
+    # Running
+    preset: Annotated[str | None, doc("Ready-made models and limits.", metavar="NAME")] = None
+    cache: Annotated[str | None, doc("Cache folder; by default the user's.", metavar="DIR")] = None
+    device: Annotated[str, doc("auto, cpu, mps, cuda or cuda:N.", metavar="NAME")] = "auto"
+    dtype: Annotated[Dtype, doc("auto is bfloat16 where the hardware has it.")] = "auto"
+    device_memory: Annotated[Amount | None, doc("Use at most this much of it.", metavar="GIB")] = None
+    batch_size: Annotated[Count, doc("Most sequences decoded together.")] = 16
+    concurrency: Annotated[Count, doc("Most requests in flight to one server.")] = 16
+    window: Annotated[Count, doc("Rows that go through the models together.")] = 1024
+    max_pixels: Annotated[Pixels | None, doc("Most pixels per image that a model sees.")] = None
+    max_new_tokens: Annotated[Count | None, doc("Cap on every reply's length.")] = None
+    temperature: Annotated[Amount | None, doc("Sample instead of decoding greedily.")] = None
+    seed: Annotated[int, doc("Seed for sampling.")] = 0
+    prompts: Annotated[str | None, doc("TOML that replaces prompt templates.", metavar="FILE")] = None
+    trust_remote_code: Annotated[bool, doc("Run code that comes with a checkpoint.")] = False
+    refresh: Annotated[tuple[str, ...], doc("Fetch and ask this model anew.", metavar="MODEL")] = ()
+    max_cost: Annotated[Amount | None, doc("Stop once new calls have cost this.", metavar="USD")] = None
+    models: dict[str, ModelSettings] = {}
+
+    # Input
+    limit: Annotated[Annotated[int, Meta(ge=0)] | None, doc("Read only the first N rows.")] = None
+    shard: Annotated[str | None, doc("Do the I-th of N parts, split by image.", metavar="I/N")] = None
+    image_root: Annotated[str | None, doc("Where relative image paths start.", metavar="DIR")] = None
+
+    # Speculative Verdict
+    pool: Annotated[tuple[str, ...], doc("A model of the pool; repeat it.", metavar="MODEL")] = ()
+    experts: Annotated[Count, doc("How many of the pool write their reasoning.", metavar="M")] = 3
+    verdict: Annotated[str | None, doc("The model that decides.", metavar="MODEL")] = None
+    answer_tokens: Annotated[Count, doc("Longest short answer, thinking included.")] = 256
+    draft_tokens: Annotated[Count, doc("Longest reasoning.")] = 2048
+    verdict_tokens: Annotated[Count, doc("Longest verdict.")] = 800
+    selection: Annotated[
+        Literal["cross-all", "best-reference", "divergent"], doc("How the experts are chosen.")
+    ] = "cross-all"
+    reference: Annotated[str | None, doc("For best-reference; else the pool's first.", metavar="MODEL")] = None
+    normalize: Annotated[bool, doc("Measure NLLs against the scorer's own answer.")] = True
+    nll_over: Annotated[
+        Literal["answer", "reasoning", "question"], doc("The answer alone, or with what comes before it.")
+    ] = "answer"
+    verdict_input: Annotated[Literal["reasoning", "answers"], doc("What the verdict reads.")] = "reasoning"
+    verdict_image: Annotated[bool, doc("Show the verdict the image.")] = True
+    verdict_mode: Annotated[
+        Literal["synthesis", "pointwise", "pairwise"], doc("Write an answer, or pick one of the drafts.")
+    ] = "synthesis"
+    early_exit: Annotated[bool, doc("Skip draft and verdict when the whole pool agrees.")] = False
+    review_below: Annotated[Share, doc("Set needs_review under this agreement.")] = 0.6
+    layout: Annotated[Literal["off", "image", "text"], doc("Give the verdict the image's text.")] = "off"
+    layout_pages: Annotated[
+        str | None, doc("Ready layout pages, named as the images, in place of OCR.", metavar="DIR")
+    ] = None
+
+    # Self-prophetic decoding
+    search: Annotated[str | None, doc("The model that zooms.", metavar="MODEL")] = None
+    prophet: Annotated[str | None, doc("The model that drafts for it, or none.", metavar="MODEL")] = None
+    protocol: Annotated[ProtocolName, doc("How the search model zooms.")] = "grid"
+    tau: Annotated[Amount, doc("Draft tokens are kept up to the first under this.")] = 0.3
+    alpha: Annotated[Share | None, doc("A fixed search weight in place of 0.5 - r.")] = None
+    rank_scale: Annotated[
+        Literal["vocabulary", "log", "top-k"], doc("How a token's rank becomes r.")
+    ] = "vocabulary"
+    interface: Annotated[
+        Literal["prophetic", "naive"], doc("naive quotes the prophet's text instead of verifying it.")
+    ] = "prophetic"
+    answer_drafts: Annotated[bool, doc("Let the prophet draft the answer.")] = True
+    verification: Annotated[bool, doc("Let the prophet check each crop.")] = True
+    samples: Annotated[Count, doc("Sampled searches per question, for avg@K.", metavar="K")] = 1
+    max_turns: Annotated[Count | None, doc("Turn limit; by default the protocol's.")] = None
+
+    # Grading
+    metric: Annotated[
+        str | None, doc("anls, relaxed_accuracy, exact, ...; by default the benchmark's.", metavar="NAME")
+    ] = None
+    judge: Annotated[str | None, doc("A model that grades free text.", metavar="MODEL")] = None
+    method: Annotated[
+        Literal["verdict", "prophesy"] | None, doc("What predicts a row that has no prediction.")
+    ] = None
+    also: Annotated[
+        tuple[Literal["verdict-alone", "reasoning"], ...], doc("A baseline that needs more calls; repeat it.")
+    ] = ()
+
+    def for_model(self, model: str) -> ModelSettings:
+        """The model's own table, with its gaps filled from the general settings."""
+        own = self.models.get(model, ModelSettings())
+        return structs.replace(own, **{name: getattr(self, name) for name in SHARED if getattr(own, name) is None})
+
+
+# Settings that a model's table may override. Prompts are layered instead.
+SHARED = frozenset(ModelSettings.__struct_fields__) & frozenset(Settings.__struct_fields__) - {"prompts"}
