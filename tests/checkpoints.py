@@ -79,7 +79,7 @@ def build(family: str, folder: Path, seed: int = 0) -> Path:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         model = hf.AutoModelForImageTextToText.from_config(config, dtype=torch.float32)
-        randomise(model, vocabulary=[*printable_ids(tokenizer), ends[0]])
+        randomise(model, printable_ids(tokenizer), ends[0])
     model.generation_config = hf.GenerationConfig(**ids, **recipe.generation)
     model.save_pretrained(folder)
     recipe.processor.save_pretrained(folder)
@@ -87,16 +87,25 @@ def build(family: str, folder: Path, seed: int = 0) -> Path:
 
 
 @torch.no_grad()
-def randomise(model, vocabulary):
-    """Draw weights large enough for image, prompt and positions to matter; only `vocabulary` is likely."""
-    for module in model.modules():
-        if isinstance(module, torch.nn.Embedding):
-            module.weight.normal_()
-        elif isinstance(module, torch.nn.Linear | torch.nn.Conv2d | torch.nn.Conv3d):
-            module.weight.normal_(std=1.5 / module.weight[0].numel() ** 0.5)
+def randomise(model, words, end):
+    """Draw weights large enough for image, prompt and positions to matter.
+
+    The model says only `words` and, rarely, `end`: every other token's logit is 0.
+    """
+    for name, weight in model.named_parameters():
+        if weight.ndim > 1:
+            weight.normal_(std=weight[0].numel() ** -0.5)
+        # Sharp attention: an even average over the image would drown the text.
+        if name.endswith("q_proj.weight"):
+            weight *= 2.5
+        elif name.endswith("q_norm.weight"):
+            weight += 2
+    embedding = model.get_input_embeddings()
+    embedding.weight.normal_(std=1 / float(getattr(embedding, "embed_scale", 1)))
     head = model.get_output_embeddings().weight  # (vocab, width)
     head.zero_()
-    head[vocabulary] = torch.randn(len(vocabulary), WIDTH) * 3 / WIDTH**0.5
+    head[words] = torch.randn(len(words), WIDTH) * 3 / WIDTH**0.5
+    head[end] = torch.randn(WIDTH) * 2 / WIDTH**0.5
 
 
 def printable_ids(tokenizer):
@@ -281,7 +290,7 @@ def ovis2_5():
         chat_template=chatml("<|image_pad|>\n", after_reply=no_thinking),
     )
     ids = {f"{name}_id": token for name, token in named.items()}
-    return Recipe(processor, {"model_type": "qwen3"}, VISION | {"vocab_size": 16}, ids, QWEN_ENDS)
+    return Recipe(processor, {"model_type": "qwen3"}, VISION | {"vocab_size": 64}, ids, QWEN_ENDS)
 
 
 def llava_onevision():
