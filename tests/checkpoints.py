@@ -100,12 +100,14 @@ def randomise(model, words, end):
             weight *= 2.5
         elif name.endswith("q_norm.weight"):
             weight += 2
+        elif name.endswith(("head_norm.weight", "visual_embeddings_table.weight")):
+            weight *= 8  # Ovis mixes visual words by a softmax; a flat one makes all patches alike
     embedding = model.get_input_embeddings()
     embedding.weight.normal_(std=1 / float(getattr(embedding, "embed_scale", 1)))
     head = model.get_output_embeddings().weight  # (vocab, width)
     head.zero_()
     head[words] = torch.randn(len(words), WIDTH) * 3 / WIDTH**0.5
-    head[end] = torch.randn(WIDTH) * 2 / WIDTH**0.5
+    head[end] = torch.randn(WIDTH) * 1.5 / WIDTH**0.5
 
 
 def printable_ids(tokenizer):
@@ -138,7 +140,8 @@ def qwen_tokenizer(plain=TOOL_TAGS, **named):
 def template(image, turn, reply, opening=""):
     """A chat template from Jinja expressions; `turn` sees the message `m` and its rendered `content`."""
     return (
-        "{% macro render(m) %}{% if m.content is string %}{{ m.content }}{% else %}{% for part in m.content %}"
+        "{% macro render(m) %}{% if m.content is string %}{{ m.content }}{% else %}"
+        "{% for part in m.content %}"
         f"{{{{ part.text if part.type == 'text' else {image!r} }}}}"
         "{% endfor %}{% endif %}{% endmacro %}"
         f"{{{{ {opening or repr('')} }}}}"
