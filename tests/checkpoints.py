@@ -100,7 +100,7 @@ def randomise(model, words, end):
             weight *= 2.5
         elif name.endswith("q_norm.weight"):
             weight += 2
-        elif name.endswith(("head_norm.weight", "visual_embeddings_table.weight")):
+        elif name.endswith(("visual_tokenizer.norm.weight", "visual_embeddings_table.weight")):
             weight *= 8  # Ovis mixes visual words by a softmax; a flat one makes all patches alike
     embedding = model.get_input_embeddings()
     embedding.weight.normal_(std=1 / float(getattr(embedding, "embed_scale", 1)))
