@@ -1,13 +1,11 @@
 """ChartQAPro's score. It keeps the official scorer's quirks, so that figures compare with published ones."""
 
-import ast
 import re
-import warnings
 from collections.abc import Mapping
 from itertools import cycle
 from typing import Any
 
-from specvlm_cli.grading.comparing import edit_ratio, squeezed, to_float, within
+from specvlm_cli.grading.comparing import edit_ratio, literal_list, squeezed, to_float, within
 
 _BARE_WORD = re.compile(r"(?<![\w'])\w[^,]*?(?![\w'])")
 
@@ -38,19 +36,8 @@ def _quoted(target: str) -> str:
     if not re.fullmatch(r"\[.*\]", target.strip()):
         return target
     repaired = _BARE_WORD.sub(r"'\g<0>'", target.strip())
-    return target if _list(repaired) is None else repaired
+    return target if literal_list(repaired) is None else repaired
 
 
 def _items(text: str) -> list[str]:
-    return [str(item).strip(" '") for item in _list(text) or ()] or [text]
-
-
-def _list(text: str) -> list[object] | None:
-    if "[" not in text:
-        return None
-    try:
-        with warnings.catch_warnings(action="ignore"):  # about a reply's backslashes, say
-            value = ast.literal_eval(text)
-    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-        return None
-    return value if isinstance(value, list) else None
+    return [str(item).strip(" '") for item in literal_list(text) or ()] or [text]

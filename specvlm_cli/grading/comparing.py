@@ -1,6 +1,8 @@
 """Comparisons of text and numbers that several metrics share."""
 
+import ast
 import re
+import warnings
 
 from rapidfuzz.distance import Levenshtein
 
@@ -26,3 +28,15 @@ def to_float(text: str) -> float | None:
 
 def within(number: float, target: float, tolerance: float) -> bool:
     return abs(number - target) / abs(target) <= tolerance if target else number == 0
+
+
+def literal_list(text: str) -> list[object] | None:
+    """The list that `text` spells in Python's syntax. Nothing is evaluated."""
+    if "[" not in text:
+        return None
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about a reply's backslashes, say
+            value = ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return None
+    return value if isinstance(value, list) else None

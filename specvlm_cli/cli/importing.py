@@ -1,0 +1,56 @@
+"""`specvlm import`."""
+
+import os
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from specvlm_cli.data.benchmarks import BENCHMARKS
+from specvlm_cli.errors import RunError, UsageError
+
+
+def import_(
+    files: Annotated[list[Path], typer.Argument(help="Hub parquet, VLMEvalKit TSV, or the original JSON.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write here, not to stdout.")
+    ] = None,
+    images: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            help="Where embedded pictures are stored, and named ones are looked for first. "
+            "By default a folder beside the output file, or else in the cache.",
+        ),
+    ] = None,
+    benchmark: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help=f"Only if the file does not show it: {', '.join(BENCHMARKS)}."),
+    ] = None,
+    limit: Annotated[int | None, typer.Option(min=0, metavar="N", help="Only the first N rows.")] = None,
+) -> None:
+    """Turn a downloaded benchmark into rows and a folder of images."""
+    from specvlm_cli.data.output import open_output
+    from specvlm_cli.importing import import_benchmark
+
+    if output and output.resolve() in map(Path.resolve, files):
+        raise UsageError(f"{output} is also an input; give -o another name")
+    rows = import_benchmark(files, images or _default_images(output), benchmark)
+    failures = []
+    with open_output(output) as writer:
+        for row in islice(rows, limit):
+            writer.write(row)
+            if "specvlm" in row:
+                failures.append(row["specvlm"]["error"]["message"])
+    if failures:
+        raise RunError(f"rows not imported: {len(failures)}; the first is {failures[0]}")
+
+
+def _default_images(output: Path | None) -> Path:
+    """A saved file should outlive a cleared cache."""
+    from platformdirs import user_cache_path
+
+    if output and str(output) != "-" and (output.is_file() or not output.exists()):
+        return output.with_name(f"{output.stem}-images")
+    return Path(os.environ.get("SPECVLM_CACHE") or user_cache_path("specvlm")) / "imported-images"

@@ -1,0 +1,33 @@
+"""Reads one cell as text or as a list of texts."""
+
+import math
+from typing import Any
+
+from specvlm_cli.errors import RowError
+from specvlm_cli.grading.comparing import literal_list
+
+
+def is_blank(value: Any) -> bool:
+    """pandas writes a missing value as NaN. `None` and `N/A`, as text, are real answers and options."""
+    if isinstance(value, str):
+        return value.strip() in ("", "nan")
+    return value is None or value == [] or (isinstance(value, float) and math.isnan(value))
+
+
+def as_text(value: Any) -> str:
+    if not isinstance(value, str | int | float):
+        raise RowError(f"expected text or a number, found {value!r:.40}")
+    try:
+        return str(value).encode().decode()
+    except UnicodeError as error:
+        raise RowError(f"{value!a:.40} is not UTF-8; save the file as UTF-8") from error
+
+
+def as_texts(value: Any) -> list[str]:
+    return [as_text(item) for item in (value if isinstance(value, list) else [value])]
+
+
+def unpacked(value: Any) -> Any:
+    """The list that a TSV cell spells as `['a', 'b']`; any other value as it is."""
+    items = literal_list(value.strip()) if isinstance(value, str) else None
+    return items if items is not None and all(isinstance(item, str) for item in items) else value
