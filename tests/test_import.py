@@ -47,7 +47,7 @@ def test_every_benchmark_has_a_layout_that_fills_its_subscores():
 
 def test_a_picture_is_stored_once_and_may_be_borrowed_from_any_row(tmp_path, imported):
     blue = png("blue")
-    images = ["2", BASE64, [encoded(blue)], "1", BASE64, "99"]
+    images = ["2", BASE64, [encoded(blue)], "1.0", BASE64, "99"]
     rows = imported(
         write(tmp_path / "InfoVQA_TEST.tsv", [kit(index=i, image=x) for i, x in enumerate(images)])
     )
@@ -100,7 +100,7 @@ def test_a_cut_json_file_keeps_its_whole_rows(tmp_path, imported):
     path = tmp_path / "a.json"
     path.write_text(json.dumps([CHART] * 3)[:-20])
     *whole, cut = errors(imported(path))
-    assert whole == [None, None] and "download the file again" in cut
+    assert whole == [None, None] and "download it again" in cut
 
 
 @pytest.mark.parametrize("name", ["a.tsv", "a.json", "a.jsonl"])
@@ -147,6 +147,7 @@ def test_columns_that_do_not_tell_need_the_name(tmp_path, imported):
         ("a.zip", b"", "end in .parquet"),
         ("a.tsv", None, "No such file"),
         ("a.tsv", b"", "holds no rows"),
+        ("a.tsv", b"Title\t\nquestion\timage\n", "not a header"),
         ("a.tsv", b"question,image\n", "tab-separated"),
         ("a.tsv", "question\timage\n".encode("utf-16"), "UTF-8"),
         ("a.json", "[]".encode("utf-16"), "UTF-8"),

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from specvlm_cli.data.records import FORMAT, Row
 from specvlm_cli.errors import RowError, UsageError
+from specvlm_cli.importing.cells import as_id
 from specvlm_cli.importing.containers import Cells, read_records
 from specvlm_cli.importing.layouts import LAYOUTS, recognise
 from specvlm_cli.importing.pictures import Pictures, image_column
@@ -73,6 +74,7 @@ def _rows(path: Path, benchmark: str, pictures: Pictures) -> Iterator[Row]:
             if isinstance(cells, RowError):
                 raise cells
             row |= layout.fields(cells)
+            row["id"] = as_id(row["id"])
             if "question" not in row:
                 raise RowError("the question is missing")
             if layout.finish:

@@ -1,6 +1,7 @@
 """Reads one cell as text or as a list of texts."""
 
 import math
+import re
 from typing import Any
 
 from specvlm_cli.errors import RowError
@@ -21,6 +22,11 @@ def as_text(value: Any) -> str:
         return str(value).encode().decode()
     except UnicodeError as error:
         raise RowError(f"{value!a:.40} is not UTF-8; save the file as UTF-8") from error
+
+
+def as_id(value: Any) -> str:
+    """pandas writes 12 as 12.0 once its column has a gap."""
+    return re.sub(r"^(\d+)\.0+$", r"\1", as_text(value).strip())
 
 
 def as_texts(value: Any) -> list[str]:

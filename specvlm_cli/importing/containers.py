@@ -65,7 +65,7 @@ def _tsv(path: Path) -> Entries:
                 pass
             elif not header:
                 header = cells
-                if len(header) == 1 or not "".join(header).isprintable():
+                if len(set(header) - {""}) < 2 or not "".join(header).isprintable():
                     raise UsageError(f"{path}:{line}: not a header; start with tab-separated names, in UTF-8")
             elif len(cells) < len(header) or any(cells[len(header) :]):
                 yield line, RowError(f"{len(cells)} cells under {len(header)} columns; check tabs and quotes")
@@ -112,7 +112,7 @@ def _json_records(path: Path) -> Iterator[Any]:
 
 def _cut_short(expected: str, error: Exception) -> RowError:
     cause = str(error).partition("\n")[0].rstrip(".")
-    return RowError(f"not valid {expected} from here on ({cause}); download the file again")
+    return RowError(f"not valid {expected} from here on ({cause}); mend it or download it again")
 
 
 _READERS: dict[str, Callable[[Path], Entries]] = {

@@ -8,13 +8,12 @@ import re
 import warnings
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from PIL import Image
 
 from specvlm_cli.data.output import atomic_file
 from specvlm_cli.errors import RowError, RunError
-from specvlm_cli.importing.cells import as_text, is_blank, unpacked
+from specvlm_cli.importing.cells import as_id, as_text, is_blank, unpacked
 from specvlm_cli.importing.containers import Cells, read_records
 
 _COLUMNS = ("decoded_image", "image", "bytes", "images", "image_path", "imgname", "image_local_name")
@@ -46,16 +45,16 @@ class Pictures:
         image = _image_cell(cells)
         if image is None:
             return None
-        return self._borrowed(image) if _is_index(image) else self._own(image, cells)
+        return self._borrowed(as_id(image)) if _is_index(image) else self._own(image, cells)
 
     def _own(self, image: str | bytes, cells: Cells) -> Path:
         named = isinstance(image, str) and _FILE_NAME.search(image[-5:])
         path = self._found(as_text(image)) if named else self._stored(image)
-        if "index" in cells:
-            self._by_index[str(cells["index"]).strip()] = path
+        if not is_blank(cells.get("index")):
+            self._by_index[as_id(cells["index"])] = path
         return path
 
-    def _borrowed(self, index: Any) -> Path:
+    def _borrowed(self, index: str) -> Path:
         """The owner may come later: a second reader runs ahead, through the file once at most."""
         while index not in self._by_index:
             _, cells = next(self._ahead, (0, None))

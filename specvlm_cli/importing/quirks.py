@@ -9,15 +9,16 @@ from specvlm_cli.errors import RowError
 from specvlm_cli.importing.cells import as_text, is_blank
 from specvlm_cli.importing.containers import Cells
 
-_LABEL = re.compile(r"^\s*[(\uff08][A-Z][)\uff09]\s*")  # brackets may be full-width
+_LABEL = r"^\s*[(\uff08]{}[)\uff09](?=.)"  # a letter in brackets, which may be full-width
 
 
 def multiple_choice(row: Row, cells: Cells, source: Path) -> None:
     """Leaves bare `options`, and the right one's letter in `answers`."""
     if options := row.get("options"):
-        if all(map(_LABEL.match, options)):
-            options = [_LABEL.sub("", option) for option in options]
-        lettered = dict(zip(ascii_uppercase, options, strict=False))
+        lettered = {
+            letter: re.sub(_LABEL.format(letter), "", option).strip()
+            for letter, option in zip(ascii_uppercase, options, strict=False)
+        }
     else:
         filled = (column for column in ascii_lowercase if not is_blank(cells.get(column)))
         lettered = {column.upper(): as_text(cells[column]).strip() for column in filled}
@@ -77,7 +78,7 @@ def mathvista(row: Row, cells: Cells, source: Path) -> None:
 def vstar(row: Row, cells: Cells, source: Path) -> None:
     """Its text holds the question, the options and a closing instruction, which our own replaces."""
     lines = row["question"].splitlines()
-    if options := list(filter(_LABEL.match, lines)):
+    if options := [line for line in lines if re.match(_LABEL.format("[A-Z]"), line)]:
         row["question"], row["options"] = "\n".join(lines[: lines.index(options[0])]), options
     multiple_choice(row, cells, source)
 
