@@ -53,4 +53,4 @@ def _default_images(output: Path | None) -> Path:
 
     if output and str(output) != "-" and (output.is_file() or not output.exists()):
         return output.with_name(f"{output.stem}-images")
-    return Path(os.environ.get("SPECVLM_CACHE") or user_cache_path("specvlm")) / "imported-images"
+    return Path(os.environ.get("SPECVLM_CACHE") or user_cache_path("specvlm"), "imported-images").expanduser()
