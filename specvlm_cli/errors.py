@@ -9,6 +9,15 @@ class RowError(SpecvlmError):
     """Costs one row. It is never cached, so the next run tries again."""
 
 
+class ContextError(RowError):
+    """The prompt leaves the model no room to reply."""
+
+
+class NotFiniteError(RowError):
+    def __init__(self, model: str) -> None:
+        super().__init__(f"{model} computed NaN or infinity; try --dtype bfloat16 or float32")
+
+
 class RunError(SpecvlmError):
     """The run cannot go on. What was finished stays in the cache."""
 

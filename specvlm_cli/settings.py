@@ -1,5 +1,6 @@
 """Every setting, once: flags, `SPECVLM_*` variables, TOML keys and help all come from these fields."""
 
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, structs
@@ -39,7 +40,7 @@ class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
     output_price: Amount = 0.0
 
 
-class Settings(Struct, frozen=True, forbid_unknown_fields=True):
+class Settings(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     # Running
     preset: Annotated[str | None, doc("Ready-made models and limits.", metavar="NAME")] = None
     cache: Annotated[str | None, doc("Cache folder; by default the user's.", metavar="DIR")] = None
@@ -50,7 +51,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     concurrency: Annotated[Count, doc("Most requests in flight to one server.")] = 16
     window: Annotated[Count, doc("Rows that go through the models together.")] = 1024
     max_pixels: Annotated[Pixels | None, doc("Most pixels per image that a model sees.")] = None
-    max_new_tokens: Annotated[Count | None, doc("Cap on every reply's length.")] = None
+    max_new_tokens: Annotated[Count | None, doc("One length limit for every reply.")] = None
     temperature: Annotated[Amount | None, doc("Sample instead of decoding greedily.")] = None
     seed: Annotated[int, doc("Seed for sampling.")] = 0
     prompts: Annotated[str | None, doc("TOML that replaces prompt templates.", metavar="FILE")] = None
@@ -68,13 +69,15 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     pool: Annotated[tuple[str, ...], doc("A model of the pool; repeat it.", metavar="MODEL")] = ()
     experts: Annotated[Count, doc("How many of the pool write their reasoning.", metavar="M")] = 3
     verdict: Annotated[str | None, doc("The model that decides.", metavar="MODEL")] = None
-    answer_tokens: Annotated[Count, doc("Longest short answer, thinking included.")] = 256
+    answer_tokens: Annotated[Count, doc("Longest short answer, thinking included.")] = 1024
     draft_tokens: Annotated[Count, doc("Longest reasoning.")] = 2048
     verdict_tokens: Annotated[Count, doc("Longest verdict.")] = 800
     selection: Annotated[
         Literal["cross-all", "best-reference", "divergent"], doc("How the experts are chosen.")
     ] = "cross-all"
-    reference: Annotated[str | None, doc("For best-reference; else the pool's first.", metavar="MODEL")] = None
+    reference: Annotated[str | None, doc("For best-reference; else the pool's first.", metavar="MODEL")] = (
+        None
+    )
     normalize: Annotated[bool, doc("Measure NLLs against the scorer's own answer.")] = True
     nll_over: Annotated[
         Literal["answer", "reasoning", "question"], doc("The answer alone, or with what comes before it.")
@@ -97,9 +100,9 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     protocol: Annotated[ProtocolName, doc("How the search model zooms.")] = "grid"
     tau: Annotated[Amount, doc("Draft tokens are kept up to the first under this.")] = 0.3
     alpha: Annotated[Share | None, doc("A fixed search weight in place of 0.5 - r.")] = None
-    rank_scale: Annotated[
-        Literal["vocabulary", "log", "top-k"], doc("How a token's rank becomes r.")
-    ] = "vocabulary"
+    rank_scale: Annotated[Literal["vocabulary", "log", "top-k"], doc("How a token's rank becomes r.")] = (
+        "vocabulary"
+    )
     interface: Annotated[
         Literal["prophetic", "naive"], doc("naive quotes the prophet's text instead of verifying it.")
     ] = "prophetic"
@@ -122,8 +125,15 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
 
     def for_model(self, model: str) -> ModelSettings:
         """The model's own table, with its gaps filled from the general settings."""
-        own = self.models.get(model, ModelSettings())
-        return structs.replace(own, **{name: getattr(self, name) for name in SHARED if getattr(own, name) is None})
+        if model not in self._resolved:
+            own = self.models.get(model, ModelSettings())
+            gaps = {name: getattr(self, name) for name in SHARED if getattr(own, name) is None}
+            self._resolved[model] = structs.replace(own, **gaps)
+        return self._resolved[model]
+
+    @cached_property
+    def _resolved(self) -> dict[str, ModelSettings]:
+        return {}
 
 
 # Settings that a model's table may override. Prompts are layered instead.

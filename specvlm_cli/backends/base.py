@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from specvlm_cli.errors import RowError
 from specvlm_cli.runtime.requests import Request, Result
@@ -30,6 +30,8 @@ class Resources:
 class Backend(ABC):
     """Made for every model that a run names, so making one and `identity` import nothing heavy."""
 
+    can_score: ClassVar[bool] = True  # a pool model that cannot is scored by the others alone
+
     def __init__(self, model: str, resources: Resources) -> None:
         self.model = model
         self.resources = resources
@@ -39,14 +41,14 @@ class Backend(ABC):
     def identity(self) -> Mapping[str, object] | None:
         """All besides the request that can change a result, for the cache key. It uses no network.
 
-        None where only `prepare` can tell.
+        None where only `check` can tell.
         """
 
     @abstractmethod
-    def prepare(self, kinds: frozenset[type[Request]]) -> None:
-        """Fetches what is missing. Raises RunError or UsageError if the model cannot serve these requests.
+    def check(self, kinds: frozenset[type[Request]]) -> None:
+        """Raises RunError or UsageError if the model cannot serve these kinds of request.
 
-        Called once, at a run's first cache miss, so that a bad model fails before hours go to the others.
+        Called at a run's first cache miss, so that a bad model fails before hours go to the others.
         """
 
     @abstractmethod
@@ -55,6 +57,15 @@ class Backend(ABC):
 
         The runner may close the generator early; no new work starts after that.
         """
+
+    def is_fetched(self) -> bool:
+        return True
+
+    def fetch(self) -> None:  # noqa: B027
+        """Downloads what is large, once every model has passed its check."""
+
+    def wait_for_turn(self) -> None:  # noqa: B027
+        """Returns once no other process stands in the way of `run`."""
 
     def pair_with(self, prophet: "Backend") -> None:  # noqa: B027
         """Raises UsageError if this model cannot take turns with `prophet` and read its token ids."""

@@ -1,7 +1,6 @@
 """Pictures as values: named by their content, and decoded only when a model must see them."""
 
 import base64
-import binascii
 import hashlib
 import stat
 from functools import lru_cache
@@ -31,22 +30,35 @@ class Resize(Struct, frozen=True, tag=True):
     filter: Filter
 
 
-class Picture(Struct, frozen=True):
-    """An image file's upright RGB pixels, after a series of edits."""
+class Source:
+    """An image file. Two with the same bytes are equal, wherever they lie."""
 
-    source: Path | bytes
-    digest: str
+    def __init__(self, content: Path | bytes, digest: str) -> None:
+        self.content = content
+        self.digest = digest
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Source) and other.digest == self.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+
+class Picture(Struct, frozen=True):
+    """A source's upright RGB pixels, after a series of edits."""
+
+    source: Source
     edits: tuple[Crop | Resize, ...] = ()
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
-        return cls(content, hashlib.sha256(content).hexdigest())
+        return cls(Source(content, hashlib.sha256(content).hexdigest()))
 
     @classmethod
     def from_data_url(cls, url: str) -> Self:
         try:
             return cls.from_bytes(base64.b64decode(url.partition(";base64,")[2]))
-        except (binascii.Error, ValueError) as error:
+        except ValueError as error:
             raise RowError(f"the image's data URL is not valid base64: {error}") from error
 
     @classmethod
@@ -57,7 +69,7 @@ class Picture(Struct, frozen=True):
                 raise RowError(f"image {path} is not a file")
             if status.st_size > MAX_FILE_BYTES:
                 raise RowError(f"image {path} is over the limit of {MAX_FILE_BYTES >> 30} GiB")
-            return cls(path, _file_digest(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+            return cls(Source(path, _digest(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)))
         except OSError as error:
             raise RowError(f"cannot read image {path}: {error.strerror}") from error
 
@@ -68,11 +80,6 @@ class Picture(Struct, frozen=True):
         if size == self.size:
             return self
         return structs.replace(self, edits=(*self.edits, Resize(size, filter)))
-
-    @property
-    def identity(self) -> tuple[str, tuple[Crop | Resize, ...]]:
-        """All that decides the pixels, wherever the file lies."""
-        return self.digest, self.edits
 
     @property
     def size(self) -> Size:
@@ -93,6 +100,6 @@ class Picture(Struct, frozen=True):
 
 
 @lru_cache(maxsize=8192)
-def _file_digest(path: Path, *_version: int) -> str:
+def _digest(path: Path, *_version: int) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,6 +1,7 @@
 """Decodes pictures, so that every model and every crop sees the same upright, opaque RGB pixels."""
 
 import io
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from specvlm_cli.data.pictures import Crop, Picture, Size
+from specvlm_cli.data.pictures import Crop, Picture, Size, Source
 from specvlm_cli.errors import RowError
 
 MAX_PIXELS = 2 * 89_478_485  # where Pillow refuses a file, from its header alone
@@ -18,7 +19,7 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 def render(picture: Picture) -> Image.Image:
-    image = _decode(picture.source, picture.digest)
+    image = _decode(picture.source)
     for edit in picture.edits:
         if isinstance(edit, Crop):
             image = image.crop(edit.box)
@@ -28,12 +29,27 @@ def render(picture: Picture) -> Image.Image:
 
 
 def upright_size(picture: Picture) -> Size:
-    return _decode(picture.source, picture.digest).size
+    return _decode(picture.source).size
+
+
+def within_area(image: Image.Image, pixels: int) -> Image.Image:
+    scale = math.sqrt(pixels / (image.width * image.height))
+    if scale >= 1:
+        return image
+    return image.resize(
+        (max(1, int(image.width * scale)), max(1, int(image.height * scale))), Image.Resampling.LANCZOS
+    )
+
+
+def area(source: Source) -> int:
+    """Read from the header alone."""
+    with _opened(source.content) as image:
+        return image.width * image.height
 
 
 @lru_cache(maxsize=8)  # a search crops one original many times
-def _decode(source: Path | bytes, _digest: str) -> Image.Image:
-    with _opened(source) as image:
+def _decode(source: Source) -> Image.Image:
+    with _opened(source.content) as image:
         return _opaque_rgb(ImageOps.exif_transpose(image))
 
 

@@ -1,6 +1,9 @@
-"""The `specvlm` object of an output row. docs/records.md describes each field for users."""
+"""The `specvlm` object of an output row. docs/records.md describes each field for users.
 
-from typing import Any, NotRequired, TypedDict
+Other programs may write these too, so only what a later stage cannot do without is required.
+"""
+
+from typing import Any, Required, TypedDict
 
 FORMAT = 1
 
@@ -14,27 +17,27 @@ class Usage(TypedDict):
     cost: float  # USD; 0 where no price is set
 
 
-class Response(TypedDict):
+class Response(TypedDict, total=False):
     """What one model wrote, and the answer read from it."""
 
-    model: str
+    model: Required[str]
     text: str
-    answer: str | None
+    answer: Required[str | None]
     rule: str | None
     truncated: bool
     usage: Usage
 
 
-class Candidate(Response):
+class Candidate(Response, total=False):
     nll: dict[str, float]  # by scoring model
     consensus: float | None
     selected: bool
     scoring_usage: Usage  # of this model, scoring the pool's answers
 
 
-class Verdict(Response):
-    fallback: NotRequired[str]  # the expert whose answer stands in for a missing one
-    early_exit: NotRequired[bool]  # the pool agreed, so `model` is its first member
+class Verdict(Response, total=False):
+    fallback: str  # the expert whose answer stands in for a missing one
+    early_exit: bool  # the pool agreed, so `model` is its first member
 
 
 class DraftToken(TypedDict):
@@ -47,36 +50,37 @@ class DraftToken(TypedDict):
     accepted: bool
 
 
-class Turn(TypedDict):
-    text: str
-    box: Box | None
+class Turn(TypedDict, total=False):
+    text: Required[str]
+    box: Required[Box | None]
     drafted: int
     accepted: int
     tokens: list[DraftToken]
     vetoed: list[Box]
-    error: NotRequired[str]
+    error: str
 
 
-class Trajectory(TypedDict):
-    turns: list[Turn]
-    answer: str | None
+class Trajectory(TypedDict, total=False):
+    turns: Required[list[Turn]]
+    answer: Required[str | None]
+    prophet_answer: str | None
     stop: str
     usage: Usage
 
 
-class Search(Trajectory):
+class Search(Trajectory, total=False):
     """The first sample, which gives the prediction."""
 
     model: str
     prophet: str | None
     protocol: str
-    samples: NotRequired[list[Trajectory]]  # the others
+    samples: list[Trajectory]  # the others
 
 
-class Failure(TypedDict):
-    stage: str
-    message: str
-    line: NotRequired[str]  # the text of a line that could not be parsed
+class Failure(TypedDict, total=False):
+    stage: Required[str]
+    message: Required[str]
+    text: str  # of a line that could not be parsed
 
 
 class Record(TypedDict, total=False):
@@ -89,13 +93,14 @@ class Record(TypedDict, total=False):
     agreement: float
     needs_review: bool
     baselines: dict[str, Response]
-    score: float
-    error: Failure
+    score: float | None
+    error: Failure | None
 
 
-def total_usage(*usages: Usage) -> Usage:
-    return Usage(
-        input=sum(usage["input"] for usage in usages),
-        output=sum(usage["output"] for usage in usages),
-        cost=sum((usage["cost"] for usage in usages), 0.0),
-    )
+def total_usage(*usages: Usage | None) -> Usage:
+    total = Usage(input=0, output=0, cost=0.0)
+    for usage in filter(None, usages):
+        total["input"] += usage["input"]
+        total["output"] += usage["output"]
+        total["cost"] += usage["cost"]
+    return total

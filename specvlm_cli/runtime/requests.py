@@ -53,7 +53,7 @@ def assistant(*parts: Part) -> Message:
     return Message("assistant", tuple(part for part in parts if part))
 
 
-class Result(Struct, kw_only=True):
+class Result(Struct, kw_only=True, omit_defaults=True):
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float = 0.0  # the runner sets it from today's prices; it is not stored

@@ -1,0 +1,3 @@
+from specvlm_cli.cli.app import main
+
+main()

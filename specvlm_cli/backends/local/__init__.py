@@ -1,0 +1,1 @@
+"""Checkpoints run in this process, on transformers. `backend` and `checkpoint` import no torch."""

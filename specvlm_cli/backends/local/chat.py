@@ -1,0 +1,135 @@
+"""Turns a chat into token ids through the checkpoint's template. Text in the chat stays text."""
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import groupby
+from os.path import commonprefix
+
+from jinja2 import TemplateError
+from transformers.utils.chat_template_utils import encode_marked_chat, mark_control_tokens
+
+from specvlm_cli.backends.local.blueprint import Blueprint
+from specvlm_cli.backends.local.families import before_answer
+from specvlm_cli.data.pictures import Picture
+from specvlm_cli.errors import RowError
+from specvlm_cli.runtime.requests import Chat, Message, Request, Score, Tokens, Verify
+
+# The template sees these in place of text, so it can neither trim nor interpret what people and models wrote.
+_SLOT = "\U000f0000"
+
+Segments = list[str | Tokens]
+
+
+class ChatFormat:
+    def __init__(self, blueprint: Blueprint) -> None:
+        self._blueprint = blueprint
+        self.tokenizer = blueprint.processor.tokenizer
+        self.placeholder: str = getattr(blueprint.processor, "image_token", None) or "<image>"
+        special = {token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special}
+        control = special | set(blueprint.processor.all_special_multimodal_tokens) | {self.placeholder}
+        self.control_ids = {id for token, id in self.tokenizer.get_added_vocab().items() if token in control}
+        self._control = re.compile("|".join(map(re.escape, sorted(control, key=len, reverse=True))))
+
+    def encode(self, request: Request, expansions: Mapping[Picture, str]) -> tuple[list[int], list[int]]:
+        """The prompt's ids, and those to be scored after it."""
+        segments = self.render(request, expansions)
+        prompt = self.ids(segments)
+        if isinstance(request, Verify):
+            return prompt, list(request.draft.ids)
+        if not isinstance(request, Score):
+            return prompt, []
+        gap = " " if re.match(r"[\w:.]", joined(segments)[-1]) else ""  # as after "Assistant:"
+        whole = self.ids([*segments, gap + self._as_text(request.text)])
+        # The text's first token may swallow the prompt's last.
+        shared = len(commonprefix([prompt, whole]))  # type: ignore[type-var]
+        if shared == len(whole):
+            raise RowError("the text to be scored has no tokens")
+        return whole[:shared], whole[shared:]
+
+    def render(self, request: Request, expansions: Mapping[Picture, str]) -> Segments:
+        """Up to where the model goes on. A picture with no expansion keeps its placeholder."""
+        chat = request.chat
+        in_user_turn = isinstance(request, Score) and request.place == "question"
+        if in_user_turn:
+            opened = Message("user", (*chat[-1].parts, ""))
+            return self._fill(self._template((*chat[:-1], opened)).rpartition(_SLOT)[0], chat, expansions)
+        if chat[-1].role == "assistant":
+            start = self._gap + _SLOT * len(chat[-1].parts) if chat[-1].parts else ""
+            return self._fill(self._template(chat[:-1]) + start, chat, expansions)
+        skeleton = self._template(chat)
+        if isinstance(request, Score) and request.place != "reply":
+            skeleton += before_answer(self._blueprint.family, skeleton, request.place == "after-thought")
+        return self._fill(skeleton, chat, expansions)
+
+    def _template(self, chat: Chat, open_reply: bool = True) -> str:
+        messages = [
+            {
+                "role": message.role,
+                "content": [
+                    {"type": "image"} if isinstance(part, Picture) else {"type": "text", "text": _SLOT}
+                    for part in message.parts
+                ]
+                or [{"type": "text", "text": ""}],
+            }
+            for message in chat
+        ]
+        try:
+            text: str = self._blueprint.processor.apply_chat_template(
+                messages, add_generation_prompt=open_reply, **self._blueprint.options.chat_template_kwargs
+            )
+        except TemplateError as error:
+            raise RowError(
+                f"the chat template of {self._blueprint.name} refuses the prompt: {error}"
+            ) from error
+        return text if text.startswith(self._bos) else self._bos + text
+
+    def _fill(self, skeleton: str, chat: Chat, expansions: Mapping[Picture, str]) -> Segments:
+        parts = [part for message in chat for part in message.parts]
+        pictures = iter(part for part in parts if isinstance(part, Picture))
+        skeleton = re.sub(
+            re.escape(self.placeholder), lambda _: expansions.get(next(pictures), self.placeholder), skeleton
+        )
+        first, *followers = skeleton.split(_SLOT)
+        texts = [part for part in parts if not isinstance(part, Picture)]
+        if len(followers) != len(texts):
+            raise RowError(f"the chat template of {self._blueprint.name} drops part of the prompt")
+        segments: Segments = [first]
+        for text, follower in zip(texts, followers, strict=True):
+            if isinstance(text, str):
+                segments += [self._as_text(text), follower]
+                continue
+            if text.text.startswith(" ") and isinstance(segments[-1], str):  # the model wrote the gap itself
+                segments[-1] = segments[-1].removesuffix(" ")
+            segments += [text, follower]
+        return segments
+
+    def ids(self, segments: Segments) -> list[int]:
+        ids: list[int] = []
+        for is_text, run in groupby(segments, key=lambda segment: isinstance(segment, str)):
+            if is_text:
+                ids += encode_marked_chat(self.tokenizer, joined(list(run)))
+            else:
+                ids += (id for tokens in run if isinstance(tokens, Tokens) for id in tokens.ids)
+        return ids
+
+    def _as_text(self, text: str) -> str:
+        marked: str = mark_control_tokens(text, self._control)
+        return marked
+
+    @cached_property
+    def _gap(self) -> str:
+        """The space that some templates put between the opening of a reply and its text."""
+        asked = Message("user", ("",))
+        answered = self._template((asked, Message("assistant", ("",))), open_reply=False)
+        return " " if answered.startswith(f"{self._template((asked,))} {_SLOT}") else ""
+
+    @cached_property
+    def _bos(self) -> str:
+        """Empty unless the tokenizer adds one."""
+        adds_bos = self.tokenizer.encode("a")[:1] == [self.tokenizer.bos_token_id]
+        return str(self.tokenizer.bos_token) if adds_bos else ""
+
+
+def joined(segments: Sequence[str | Tokens]) -> str:
+    return "".join(segment if isinstance(segment, str) else segment.text for segment in segments)

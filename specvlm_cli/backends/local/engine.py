@@ -1,0 +1,78 @@
+"""Answers requests with one loaded model, batch by batch, and survives a full device."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Sequence
+from typing import Any
+
+import torch
+
+from specvlm_cli.backends.base import Batch, Resources
+from specvlm_cli.backends.local.blueprint import Blueprint
+from specvlm_cli.backends.local.chat import ChatFormat
+from specvlm_cli.backends.local.hardware import is_out_of_memory, return_memory
+from specvlm_cli.backends.local.logits import Vocabulary
+from specvlm_cli.errors import RowError
+from specvlm_cli.runtime.requests import Request
+
+
+class Engine(ABC):
+    def __init__(self, model: Any, blueprint: Blueprint, resources: Resources) -> None:
+        self.model = model
+        self.blueprint = blueprint
+        self.resources = resources
+        self.chat = ChatFormat(blueprint)
+        self.vocabulary = Vocabulary(model, blueprint)
+        self.batch_size = resources.settings.batch_size
+
+    def run(self, requests: Sequence[Request]) -> Generator[Batch]:
+        """Running out of memory halves the batch, until a request that does not fit alone fails alone."""
+        waiting = self.in_order(requests)
+        while waiting:
+            chosen = self.next_batch(waiting)
+            batch = self._attempt(chosen)
+            if batch is None and len(chosen) > 1:
+                self.batch_size = len(chosen) // 2
+                continue
+            if batch is None:
+                batch = self._attempt(chosen)  # now with empty caches
+            if batch is None:
+                self.batch_size = self.resources.settings.batch_size  # the fault was this request's
+                batch = [
+                    (
+                        chosen[0],
+                        RowError(
+                            f"{self.blueprint.name} ran out of memory on this row alone; lower --max-pixels"
+                        ),
+                    )
+                ]
+            answered = {id(request) for request, _ in batch}
+            waiting[: len(chosen)] = [request for request in chosen if id(request) not in answered]
+            yield batch
+
+    def in_order(self, requests: Sequence[Request]) -> list[Request]:
+        return list(requests)
+
+    def next_batch(self, waiting: Sequence[Request]) -> Sequence[Request]:
+        return waiting[:1]
+
+    @abstractmethod
+    def answer(self, requests: Sequence[Request]) -> Batch:
+        """Answers at least one of them. The rest come again."""
+
+    def forget(self) -> None:  # noqa: B027
+        """Empties its caches on the device."""
+
+    def make_room(self) -> None:  # noqa: B027
+        """Shrinks those caches to what the device has to spare."""
+
+    def _attempt(self, requests: Sequence[Request]) -> Batch | None:
+        """None if memory ran out."""
+        try:
+            with torch.inference_mode():
+                return self.answer(requests)
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+        self.forget()  # outside the handler, whose traceback holds the tensors
+        return_memory()
+        return None

@@ -1,0 +1,73 @@
+"""The one device that local models share."""
+
+import gc
+
+import psutil
+import torch
+
+from specvlm_cli.errors import UsageError
+
+
+class Hardware:
+    def __init__(self, device: str, limit_gib: float | None) -> None:
+        available = (
+            "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+        )
+        self.device = torch.device(available if device == "auto" else device)
+        if self.device.type == "cuda":
+            self.device = torch.device("cuda", self.device.index or 0)
+        absent_card = self.device.type == "cuda" and self.device.index >= torch.cuda.device_count()
+        if self.device.type not in ("cpu", available) or absent_card:
+            raise UsageError(f"torch finds no device {device} here; try --device auto")
+        self._limit = None if limit_gib is None else int(limit_gib * 2**30)
+
+    @property
+    def name(self) -> str:
+        """The same in every process, whatever CUDA_VISIBLE_DEVICES says."""
+        if self.device.type == "cuda":
+            return f"cuda-{torch.cuda.get_device_properties(self.device).uuid}"
+        return self.device.type
+
+    @property
+    def best_dtype(self) -> str:
+        if self.device.type == "cuda":
+            return "bfloat16" if torch.cuda.get_device_capability(self.device)[0] >= 8 else "float16"
+        if self.device.type == "mps":
+            return "bfloat16" if torch.backends.mps.is_macos_or_newer(14, 0) else "float16"
+        return "bfloat16" if torch.cpu._is_avx512_bf16_supported() else "float32"
+
+    @staticmethod
+    def dtype(name: str) -> torch.dtype:
+        dtype: torch.dtype = getattr(torch, name)
+        return dtype
+
+    def free_bytes(self) -> int:
+        if self.device.type == "cuda":
+            free, total = torch.cuda.mem_get_info(self.device)
+            if self._limit is not None:
+                torch.cuda.set_per_process_memory_fraction(min(1.0, self._limit / total), self.device)
+        elif self.device.type == "mps":
+            free = torch.mps.recommended_max_memory()
+        else:
+            free = host_free_bytes()
+        return free if self._limit is None else min(free, self._limit)
+
+
+def host_free_bytes() -> int:
+    return psutil.virtual_memory().available
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA has an exception class for it."""
+    words = ("out of memory", "can't allocate memory", "not enough memory")
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
+        word in str(error) for word in words
+    )
+
+
+def return_memory() -> None:
+    gc.collect()
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
+    elif torch.backends.mps.is_available():
+        torch.mps.empty_cache()

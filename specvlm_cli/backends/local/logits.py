@@ -1,0 +1,111 @@
+"""Turns logits into results: a reply token by token, a likelihood, or a verification."""
+
+import math
+import random
+from typing import Any
+
+import torch
+
+from specvlm_cli.backends.local.blueprint import Blueprint
+from specvlm_cli.errors import NotFiniteError, RowError
+from specvlm_cli.runtime.requests import Generate, Likelihood, Reply, Request, Tokens, Verification, Verify
+
+
+class Vocabulary:
+    def __init__(self, model: Any, blueprint: Blueprint) -> None:
+        self.tokenizer = blueprint.processor.tokenizer
+        self.size = len(self.tokenizer)  # many models pad their logits beyond it
+        self.context_length = blueprint.context_length
+        stated = model.generation_config.eos_token_id
+        self.ends = {*(stated if isinstance(stated, list) else [stated]), self.tokenizer.eos_token_id}
+        self._anchor = self.tokenizer.encode("a", add_special_tokens=False)
+        image_id = getattr(model.config, "image_token_id", None)
+        self._banned = [image_id] if image_id is not None and image_id < self.size else []
+
+    def choosable(self, logits: torch.Tensor) -> torch.Tensor:
+        """A padding id has no text, and an image token in a reply would break the next turn."""
+        logits = logits[..., : self.size].to(torch.float32, copy=True)
+        logits[..., self._banned] = -math.inf
+        return logits
+
+    def text(self, ids: list[int]) -> str:
+        """Decoded after another token, since some tokenizers drop a space at the start."""
+        return str(self.tokenizer.decode([*self._anchor, *ids], clean_up_tokenization_spaces=False))[1:]
+
+
+class Writer:
+    """One reply in the making. Only the request decides how it samples: no checkpoint default leaks in."""
+
+    def __init__(self, request: Generate, prompt_length: int, vocabulary: Vocabulary) -> None:
+        self.request = request
+        self.ids: list[int] = []
+        self.result: Reply | RowError | None = None
+        self._vocabulary = vocabulary
+        self._prompt_length = prompt_length
+        self._limit = min(request.max_tokens, vocabulary.context_length - prompt_length)
+        self._random = random.Random(request.seed)
+        self._pieces: list[str] = []
+        self._logprobs: list[float] = []
+        self._text = ""
+        self._unread: list[int] = []  # the tokens of an unfinished character
+
+    def take(self, logits: torch.Tensor, top_logit: float, top_id: int) -> None:
+        if not math.isfinite(top_logit):
+            self.result = NotFiniteError(self.request.model)
+            return
+        id = self._sample(logits) if self.request.temperature else top_id
+        if id in self._vocabulary.ends:
+            self._finish(truncated=False)
+            return
+        self.ids.append(id)
+        if self.request.stepwise:
+            self._logprobs.append(float(logits.log_softmax(-1)[id]))
+        read_before = len(self._text)
+        self._read(id)
+        if any(stop in self._text[max(0, read_before - len(stop)) :] for stop in self.request.stop):
+            self._finish(truncated=False)
+        elif len(self.ids) >= self._limit:
+            self._finish(truncated=True)
+
+    def _sample(self, logits: torch.Tensor) -> int:
+        """Draws from the request's own stream, so a sample is the same in any batch."""
+        probabilities, ids = (logits / self.request.temperature).softmax(-1).sort(descending=True)
+        total = probabilities.cumsum(-1)
+        kept = max(1, int(((total - probabilities < self.request.top_p) & (probabilities > 0)).sum()))
+        drawn = torch.searchsorted(total[:kept], self._random.random() * total[kept - 1])
+        return int(ids[min(int(drawn), kept - 1)])
+
+    def _read(self, id: int) -> None:
+        self._unread.append(id)
+        piece = self._vocabulary.text(self._unread)
+        if piece.endswith("\ufffd") and len(self._unread) < 16:
+            piece = ""
+        else:
+            self._unread.clear()
+        self._pieces.append(piece)
+        self._text += piece
+
+    def _finish(self, truncated: bool) -> None:
+        self.result = Reply(
+            self._text, truncated, input_tokens=self._prompt_length, output_tokens=len(self.ids)
+        )
+        if self.request.stepwise:
+            self.result.tokens = Tokens(tuple(self.ids), tuple(self._pieces))
+            self.result.logprobs = tuple(self._logprobs)
+
+
+def rate(
+    request: Request, logits: torch.Tensor, ids: list[int], input_tokens: int, vocabulary: Vocabulary
+) -> Likelihood | Verification | RowError:
+    """Row i of `logits` predicts ids[i]."""
+    logits = vocabulary.choosable(logits) if isinstance(request, Verify) else logits.float()  # (T, V)
+    own = logits.gather(-1, torch.tensor(ids, device=logits.device)[:, None])  # (T, 1)
+    logprobs = own[:, 0] - logits.logsumexp(-1)
+    if not logprobs.isfinite().all():
+        return NotFiniteError(request.model)
+    if isinstance(request, Verify):
+        ranks = (logits > own).sum(-1)
+        return Verification(
+            tuple(logprobs.tolist()), tuple(ranks.tolist()), vocabulary.size, input_tokens=input_tokens
+        )
+    return Likelihood(abs(float(logprobs.mean())), input_tokens=input_tokens)

@@ -1,0 +1,81 @@
+"""The engine for unknown families: one request at a time, through transformers' public interface alone."""
+
+from collections.abc import Sequence
+from os.path import commonprefix
+from typing import Any
+
+import torch
+
+from specvlm_cli.backends.base import Batch
+from specvlm_cli.backends.local.chat import joined
+from specvlm_cli.backends.local.engine import Engine
+from specvlm_cli.backends.local.logits import Writer, rate
+from specvlm_cli.backends.local.prompt import check_length
+from specvlm_cli.backends.local.vision import fitted
+from specvlm_cli.errors import RowError
+from specvlm_cli.runtime.requests import Generate, Request, Result
+
+
+class PlainEngine(Engine):
+    def answer(self, requests: Sequence[Request]) -> Batch:
+        (request,) = requests
+        try:
+            return [(request, self._answer(request))]
+        except RowError as error:
+            return [(request, error)]
+
+    def _answer(self, request: Request) -> Result | RowError:
+        inputs, scored = self._inputs(request)
+        length = inputs["input_ids"].shape[1]
+        check_length(length, self.blueprint)
+        if isinstance(request, Generate):
+            return self._write(Writer(request, length, self.vocabulary), inputs)
+        logits = self.model(**inputs, use_cache=False, logits_to_keep=len(scored) + 1).logits
+        return rate(request, logits[0, -len(scored) - 1 : -1], scored, length, self.vocabulary)
+
+    def _inputs(self, request: Request) -> tuple[Any, list[int]]:
+        """The processor expands the pictures; what follows the last of them is then set to our own ids."""
+        text = joined(self.chat.render(request, {}))
+        images = [fitted(picture, self.blueprint) for picture in request.pictures()]
+        self.resources.tally.vision_encodes += len(images)
+        inputs = self.blueprint.processor(
+            text=[text],
+            images=[images] if images else None,
+            add_special_tokens=False,
+            sanitize_control_tokens=True,
+            return_tensors="pt",
+        )
+        given, scored = self.chat.encode(request, {})
+        unexpanded = self.chat.ids([text])
+        shared = len(commonprefix([unexpanded, given]))  # type: ignore[type-var]
+        length = inputs["input_ids"].shape[1]
+        kept, tail = length - (len(unexpanded) - shared), given[shared:] + scored
+        for name, value in inputs.items():
+            if isinstance(value, torch.Tensor) and value.shape[:2] == (1, length):  # one entry per token
+                added = torch.tensor([tail]) if name == "input_ids" else value[:, [-1] * len(tail)]
+                inputs[name] = torch.cat([value[:, :kept], added.to(value.dtype)], dim=1)
+        return inputs.to(self.model.device, self.model.dtype), scored
+
+    def _write(self, writer: Writer, inputs: Any) -> Result | RowError:
+        def choose(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+            logits = self.vocabulary.choosable(scores[0])
+            writer.take(logits, float(logits.max()), int(logits.argmax()))
+            forced = torch.full_like(scores, -torch.inf)
+            forced[0, writer.ids[-1] if writer.ids else 0] = 0
+            return forced
+
+        def is_done(ids: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
+            return torch.tensor([writer.result is not None], device=ids.device)
+
+        self.model.generate(
+            **inputs,
+            max_new_tokens=writer.request.max_tokens,
+            do_sample=False,
+            num_beams=1,
+            repetition_penalty=1.0,
+            no_repeat_ngram_size=0,
+            logits_processor=[choose],
+            stopping_criteria=[is_done],
+        )
+        assert writer.result is not None
+        return writer.result

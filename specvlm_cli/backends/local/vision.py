@@ -1,0 +1,156 @@
+"""Encodes each picture once per model, across stages and runs."""
+
+import inspect
+import math
+from collections import deque
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import safetensors.torch
+import torch
+from PIL import Image, ImageOps
+from transformers.modeling_outputs import BaseModelOutputWithPooling
+
+from specvlm_cli.backends.base import Resources
+from specvlm_cli.backends.local.blueprint import Blueprint
+from specvlm_cli.data.pictures import Picture
+from specvlm_cli.data.pixels import within_area
+from specvlm_cli.errors import NotFiniteError, RowError
+from specvlm_cli.runtime.store import key_of
+
+PICTURES_AHEAD = 2
+MAX_ASPECT = 100  # some processors refuse 200
+MAX_SLIVER = 32_768  # pixels long, so that padding cannot exhaust memory
+TOKEN_SIDE = 32  # the largest among the families
+
+
+@dataclass(frozen=True)
+class Features:
+    """What the language model needs of one picture. The tensors are on the host."""
+
+    expansion: str  # the text that stands for it in a prompt
+    tensors: dict[str, torch.Tensor]  # `embeddings`; in some families `grid` and `deepstack` too
+
+    @property
+    def token_count(self) -> int:
+        return math.prod(self.tensors["embeddings"].shape[:-1])
+
+    def to_bytes(self) -> bytes:
+        expansion = torch.tensor(list(self.expansion.encode()), dtype=torch.uint8)
+        return safetensors.torch.save({**self.tensors, "expansion": expansion})
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Features":
+        tensors = safetensors.torch.load(content)
+        return cls(tensors.pop("expansion").numpy().tobytes().decode(), tensors)
+
+
+class Vision:
+    def __init__(
+        self, model: Any, blueprint: Blueprint, placeholder: str, identity: str, resources: Resources
+    ) -> None:
+        self._model = model
+        self._blueprint = blueprint
+        self._placeholder = placeholder
+        self._identity = identity
+        self._resources = resources
+        self._threads = ThreadPoolExecutor(PICTURES_AHEAD)
+        self._upcoming: deque[Picture] = deque()
+        self._preprocessing: dict[Picture, Future[Any]] = {}
+
+    def expect(self, pictures: Iterable[Picture]) -> None:
+        """Those not yet encoded are decoded and preprocessed in threads, a little ahead of the model."""
+        store = self._resources.store
+        self._upcoming = deque(
+            each for each in dict.fromkeys(pictures) if not store.has_features(self._key(each))
+        )
+        self._preprocessing.clear()
+        self._look_ahead()
+
+    def features(self, picture: Picture) -> Features:
+        store = self._resources.store
+        if content := store.features(self._key(picture)):
+            with suppress(safetensors.SafetensorError):  # a file cut short by a power loss is made again
+                return Features.from_bytes(content)
+        started = self._preprocessing.pop(picture, None)
+        self._look_ahead()
+        features = self._encode(started.result() if started else self._preprocess(picture))
+        self._resources.tally.vision_encodes += 1
+        self._resources.tally.image_tokens += features.token_count
+        if not features.tensors["embeddings"].isfinite().all():
+            raise NotFiniteError(self._blueprint.name)
+        store.add_features(self._blueprint.name, self._key(picture), features.to_bytes())
+        return features
+
+    def _key(self, picture: Picture) -> str:
+        return key_of(self._identity, picture)
+
+    def _look_ahead(self) -> None:
+        while self._upcoming and len(self._preprocessing) < PICTURES_AHEAD:
+            picture = self._upcoming.popleft()
+            self._preprocessing[picture] = self._threads.submit(self._preprocess, picture)
+
+    def _preprocess(self, picture: Picture) -> Any:
+        image = fitted(picture, self._blueprint)
+        try:
+            return self._blueprint.processor(
+                text=[self._placeholder], images=[[image]], add_special_tokens=False, return_tensors="pt"
+            )
+        except ValueError as error:
+            raise RowError(
+                f"{self._blueprint.name} cannot take this {image.width}x{image.height} image: {error}"
+            ) from error
+
+    def _encode(self, inputs: Any) -> Features:
+        encoder = self._model.base_model.get_image_features
+        wanted = inspect.signature(encoder).parameters
+        on_device = inputs.to(self._model.device, self._model.dtype)
+        output = encoder(
+            **{name: value for name, value in on_device.items() if name in wanted}, return_dict=True
+        )
+        pooled = output.pooler_output
+        tensors = {
+            "embeddings": pooled if isinstance(pooled, torch.Tensor) else pooled[0]
+        }  # (tiles, T, H) or (T, H)
+        if "image_grid_thw" in inputs:
+            tensors["grid"] = inputs["image_grid_thw"]
+        if deepstack := getattr(output, "deepstack_features", None):
+            tensors["deepstack"] = torch.stack([layer[0] for layer in deepstack])  # (layers, T, H)
+        expansion = self._blueprint.processor.tokenizer.decode(
+            inputs["input_ids"][0], clean_up_tokenization_spaces=False
+        )
+        return Features(expansion, {name: tensor.cpu().contiguous() for name, tensor in tensors.items()})
+
+
+def encoder_output(images: list[Features], device: torch.device) -> dict[str, Any]:
+    """Stored features, as the arguments with which a model skips its vision encoder."""
+    embeddings = [image.tensors["embeddings"].to(device) for image in images]
+    output = BaseModelOutputWithPooling(
+        pooler_output=torch.cat(embeddings) if embeddings[0].ndim == 3 else embeddings
+    )  # type: ignore[arg-type]
+    if "deepstack" in images[0].tensors:
+        output["deepstack_features"] = list(
+            zip(*(image.tensors["deepstack"].to(device) for image in images), strict=True)
+        )
+    arguments: dict[str, Any] = {"mm_encoder_outputs": {"image": output}}
+    if "grid" in images[0].tensors:
+        arguments["image_grid_thw"] = torch.cat([image.tensors["grid"] for image in images]).to(device)
+    return arguments
+
+
+def fitted(picture: Picture, blueprint: Blueprint) -> Image.Image:
+    """A sliver is padded with white at its right or bottom, which keeps every coordinate."""
+    image, budget = picture.load(), blueprint.options.max_pixels
+    aspect = min(MAX_ASPECT, max(1, budget // TOKEN_SIDE**2)) if budget else MAX_ASPECT
+    if max(image.size) > aspect * min(image.size):
+        image = image.reduce(math.ceil(max(image.size) / MAX_SLIVER))
+        least = math.ceil(max(image.size) / aspect)
+        image = ImageOps.expand(
+            image, (0, 0, max(0, least - image.width), max(0, least - image.height)), "white"
+        )
+    if budget and not blueprint.family.bound:
+        image = within_area(image, budget)
+    return image

@@ -1,0 +1,82 @@
+"""The `specvlm` command, and how it ends."""
+
+import errno
+import logging
+import os
+import signal
+import sys
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from specvlm_cli.cli import terminal
+from specvlm_cli.cli.cache import cache
+from specvlm_cli.cli.importing import import_
+from specvlm_cli.cli.stages import stage_command
+from specvlm_cli.errors import SpecvlmError
+
+logger = logging.getLogger(__name__)
+
+app = typer.Typer(
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for name, panel, purpose in (
+    (
+        "score",
+        "Speculative Verdict",
+        "Get the pool's short answers, cross-score them and choose the experts.",
+    ),
+    ("draft", "Speculative Verdict", "Have the experts write their reasoning."),
+    ("verdict", "Speculative Verdict", "Have one model read the reasoning and give the prediction."),
+):
+    app.command(name, help=purpose)(stage_command(name, panel))
+app.command("import")(import_)
+app.command()(cache)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print("specvlm", version("specvlm"))
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Better answers about charts and large images, from several small VLMs on one GPU."""
+
+
+def main() -> None:
+    terminal.take_over()
+    # As an exception, so that a half-written output is removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    status: int | str | None = 0
+    try:
+        app(prog_name="specvlm")
+    except SystemExit as exit:
+        status = exit.code
+    except SpecvlmError as error:
+        logger.error("%s", error)
+        status = error.exit_status
+    except OSError as error:
+        logger.error(
+            "%s", f"{error}; free some space and run again" if error.errno == errno.ENOSPC else error
+        )
+        status = 1
+    _leave(status if isinstance(status, int) else 0)
+
+
+def _leave(status: int) -> None:
+    """Waits neither for requests still in flight nor for torch's slow teardown. All files are closed by now."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            stream.flush()
+    os._exit(status)

@@ -1,0 +1,50 @@
+"""`specvlm cache`."""
+
+import logging
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from specvlm_cli.cli.terminal import console, printable
+from specvlm_cli.configuration import chosen_cache
+from specvlm_cli.errors import UsageError
+from specvlm_cli.runtime.store import Store
+
+logger = logging.getLogger(__name__)
+
+
+def cache(
+    folder: Annotated[
+        str | None, typer.Option("--cache", metavar="DIR", help="By default the user's.")
+    ] = None,
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="By default ./specvlm.toml.")] = None,
+    prune: Annotated[
+        bool, typer.Option("--prune", help="Remove what --model and --older-than select.")
+    ] = False,
+    model: Annotated[
+        list[str] | None, typer.Option(metavar="MODEL", help="Prune this one; repeat it.")
+    ] = None,
+    older_than: Annotated[
+        float | None, typer.Option(min=0, metavar="DAYS", help="Prune what is older.")
+    ] = None,
+) -> None:
+    """Show the cache's size by model, or prune it."""
+    from rich import box, filesize
+    from rich.table import Column, Table
+
+    if prune != bool(model or older_than is not None):
+        raise UsageError("to remove entries, give --prune together with --model or --older-than")
+    with closing(Store(folder or chosen_cache(config))) as store:
+        if prune:
+            logger.info("removed %d entries", store.prune(model or (), (older_than or 0) * 86400))
+        holdings = store.holdings()
+    figures = (Column(title, justify="right") for title in ("Entries", "Size"))
+    table = Table("Model", "Kind", *figures, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for holding in holdings:
+        table.add_row(
+            printable(holding.model), holding.kind, str(holding.entries), filesize.decimal(holding.size)
+        )
+    total = filesize.decimal(sum(holding.size for holding in holdings))
+    console().print(table, f"\n{total} in {printable(store.folder)}")

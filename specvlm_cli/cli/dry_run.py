@@ -1,0 +1,34 @@
+"""Prints what a command would fetch, compute and pay."""
+
+from collections import deque
+from collections.abc import Callable, Iterable
+
+from specvlm_cli.cli.terminal import console, printable
+from specvlm_cli.pipeline import Pipeline
+from specvlm_cli.runtime.rehearsal import Rehearsal
+from specvlm_cli.settings import Settings
+
+
+def show_plan(settings: Settings, work: Callable[[Pipeline], Iterable[object]]) -> None:
+    from rich import box
+    from rich.table import Column, Table
+
+    with Pipeline(settings, runner=Rehearsal) as pipeline:
+        deque(work(pipeline), maxlen=0)
+        rehearsal = pipeline.runner
+        assert isinstance(rehearsal, Rehearsal)
+        busy = dict.fromkeys(model for (_, model), estimate in rehearsal.estimates.items() if estimate.to_do)
+        to_fetch = [model for model in busy if not rehearsal.backend(model).is_fetched()]
+    figures = (Column(title, justify="right") for title in ("Cached", "To do", "Cost"))
+    table = Table("Stage", "Model", *figures, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for (stage, model), estimate in rehearsal.estimates.items():
+        cost = f"${estimate.cost:.4f}" if estimate.cost else "-"
+        table.add_row(stage, printable(model), str(estimate.cached), str(estimate.to_do), cost)
+    total = sum(estimate.cost for estimate in rehearsal.estimates.values())
+    out = console()
+    out.print(table)
+    out.print(f"\n{pipeline.tally.rows} rows. To fetch: {printable(', '.join(to_fetch)) or 'nothing'}.")
+    if total:
+        out.print(f"Estimated cost: ${total:.4f}.")
+    if busy:
+        out.print("Calls that depend on answers not yet given are estimates.")

@@ -1,0 +1,68 @@
+"""What the commands that run models share."""
+
+import logging
+import os
+import stat
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import orjson
+import typer
+
+from specvlm_cli.cli import terminal
+from specvlm_cli.data.output import atomic_file
+from specvlm_cli.data.reading import read_tasks
+from specvlm_cli.data.tasks import Task
+from specvlm_cli.errors import UsageError
+from specvlm_cli.pipeline import Pipeline
+from specvlm_cli.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Run:
+    pipeline: Pipeline
+    tasks: Iterator[Task]
+    figures: dict[str, object] = field(default_factory=dict)  # added to the summary
+
+
+@contextmanager
+def running(
+    source: Path | None, output: Path | None, summary: Path | None, settings: Settings
+) -> Iterator[Run]:
+    """Ends with the summary, and with status 1 if a row failed."""
+    tasks = input_tasks(source, output, settings)
+    piped = _may_block(source, sys.stdin.fileno) or _may_block(output, sys.stdout.fileno)
+    with ExitStack() as stack:
+        summary_file = stack.enter_context(atomic_file(summary)) if summary else None
+        run = Run(stack.enter_context(Pipeline(settings, terminal.progress(), piped=piped)), tasks)
+        yield run
+        tally = run.pipeline.tally
+        logger.info("%s", tally)
+        if summary_file:
+            summary_file.write(
+                orjson.dumps(tally.summary() | run.figures, option=orjson.OPT_INDENT_2) + b"\n"
+            )
+    if tally.errors:
+        raise typer.Exit(1)
+
+
+def input_tasks(source: Path | None, output: Path | None, settings: Settings) -> Iterator[Task]:
+    if source is None and sys.stdin.isatty():
+        raise UsageError("name a file of questions, or pipe them in")
+    tasks = read_tasks(source, settings)
+    in_place = source and output and source.is_file() and output.is_file() and output.samefile(source)
+    if in_place and (settings.limit is not None or settings.shard):
+        raise UsageError("writing over the input with --limit or --shard would lose its other rows")
+    return tasks
+
+
+def _may_block(path: Path | None, standard_stream: Callable[[], int]) -> bool:
+    if path is not None and str(path) != "-":
+        return path.is_fifo()
+    mode = os.fstat(standard_stream()).st_mode
+    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)

@@ -1,0 +1,110 @@
+"""All that goes to stderr: bars on a terminal, and a few timestamped lines elsewhere."""
+
+import logging
+import os
+import re
+import sys
+import time
+import warnings
+from typing import TYPE_CHECKING, Any
+
+from specvlm_cli.runtime.runner import Progress
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+QUIET_SECONDS = 60
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+logger = logging.getLogger("specvlm_cli")
+
+
+def printable(text: object) -> str:
+    """Shows escape codes instead of letting the terminal obey them."""
+    return _CONTROL.sub(lambda control: ascii(control[0])[1:-1], str(text))
+
+
+def console(*, stderr: bool = False) -> "Console":
+    """Takes no text for markup. Off a terminal it never wraps, so a rerun prints the same bytes."""
+    from rich.console import Console
+
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else 1000
+    return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        label = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
+        line = label + printable(" ".join(record.getMessage().splitlines()))
+        if not sys.stderr.isatty():
+            print(time.strftime("%Y-%m-%d %H:%M:%S"), line, file=sys.stderr, flush=True)
+            return
+        from tqdm import tqdm
+
+        with tqdm.external_write_mode(file=sys.stderr):
+            style = {logging.ERROR: "red", logging.WARNING: "yellow"}.get(record.levelno)
+            console(stderr=True).print(line, style=style, soft_wrap=True)
+
+
+def take_over() -> None:
+    """Sends our notices to stderr, and silences the libraries'. A variable that the user set wins."""
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    logger.handlers = [_Handler()]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    logging.getLogger().addHandler(logging.NullHandler())
+    if not sys.warnoptions:
+        warnings.simplefilter("ignore")
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "critical")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+
+
+def progress() -> Progress:
+    return _Bar() if sys.stderr.isatty() else _Lines()
+
+
+class _Bar(Progress):
+    def __init__(self) -> None:
+        self._bar: Any = None
+
+    def start(self, stage: str, model: str, cached: int, to_do: int) -> None:
+        from tqdm import tqdm
+
+        self.finish()
+        label = printable(f"{stage} {model.rpartition('/')[2]}")
+        self._bar = tqdm(total=to_do, desc=label, unit="call", postfix=f"{cached} cached", leave=False)
+
+    def advance(self, calls: int) -> None:
+        self._bar.update(calls)
+
+    def finish(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+class _Lines(Progress):
+    """A line when a model first works in a stage, and then one a minute at most."""
+
+    def __init__(self) -> None:
+        self._announced: set[str] = set()
+        self._last_line = 0.0
+        self._label = ""
+        self._done = self._to_do = 0
+
+    def start(self, stage: str, model: str, cached: int, to_do: int) -> None:
+        self._label, self._done, self._to_do = f"{stage}, {model}", 0, to_do
+        self._say(f"{cached} cached, {to_do} to do", always=self._label not in self._announced)
+        self._announced.add(self._label)
+
+    def advance(self, calls: int) -> None:
+        self._done += calls
+        self._say(f"{self._done} of {self._to_do} done")
+
+    def _say(self, news: str, always: bool = False) -> None:
+        if always or time.monotonic() - self._last_line > QUIET_SECONDS:
+            logger.info("%s: %s", self._label, news)
+            self._last_line = time.monotonic()

@@ -1,0 +1,165 @@
+"""Builds Settings from its layers: flag, then variable, then specvlm.toml, then preset."""
+
+import logging
+import os
+import re
+import shutil
+import tomllib
+from collections.abc import Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from specvlm_cli.errors import UsageError
+from specvlm_cli.settings import SHARED, ModelSettings, Settings
+
+PRESETS = Path(__file__).parent / "presets"
+
+Layer = dict[str, Any]
+
+_PATHS = ("cache", "prompts", "image_root", "layout_pages")
+_MODELS = ("pool", "verdict", "search")
+_LISTS = ("pool", "refresh", "also")
+
+logger = logging.getLogger(__name__)
+
+
+def load_settings(config: str | Path | None = None, **flags: Any) -> Settings:
+    """`flags` are Settings' fields; None means not given."""
+    given = {name: value for name, value in flags.items() if value is not None}
+    layers = [_file_layer(config), _environment_layer(), _checked(given, "the options")]
+    chosen = _merged(layers)
+    preset = chosen.get("preset")
+    if preset is None and not any(name in chosen for name in _MODELS):
+        preset = "small" if has_nvidia_gpu() and chosen.get("device") != "cpu" else "tiny"
+        layers.append({"preset": preset})
+        logger.info("no models named, so using the %s preset", preset)
+    if preset is not None:
+        layers.insert(0, _preset_layer(preset))
+    return _validated(_merged(layers))
+
+
+def chosen_cache(config: Path | None) -> str | None:
+    return (_file_layer(config) | _environment_layer()).get("cache")
+
+
+def with_changes(settings: Settings, **changes: Any) -> Settings:
+    """As if `changes` had been given as flags. Values may be text, as typed."""
+    return _validated(_merged([msgspec.to_builtins(settings), _checked(changes, "the options")]))
+
+
+def _validated(layer: Layer) -> Settings:
+    settings = msgspec.convert(layer, Settings, strict=False)
+    if len(set(settings.pool)) < len(settings.pool):
+        raise UsageError("the pool names one model twice")
+    if settings.reference and settings.reference not in settings.pool:
+        raise UsageError(f"the reference {settings.reference} is not in the pool")
+    if settings.shard is not None:
+        shard = re.fullmatch(r"(\d+)/(\d+)", settings.shard)
+        if not shard or not 1 <= int(shard[1]) <= int(shard[2]):
+            raise UsageError(f"--shard takes I/N with I from 1 to N, such as 1/4, not {settings.shard}")
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", settings.device):
+        raise UsageError(f"--device takes auto, cpu, mps, cuda or cuda:N, not {settings.device}")
+    return settings
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in PRESETS.glob("*.toml"))
+
+
+def read_toml(path: Path) -> Layer:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from error
+    except ValueError as error:
+        raise UsageError(f"{path} is not valid UTF-8 TOML: {error}") from error
+
+
+def suggestion(name: str, known: Mapping[str, object] | tuple[str, ...]) -> str:
+    return "".join(f"; did you mean {match}?" for match in get_close_matches(name, known, n=1))
+
+
+def has_nvidia_gpu() -> bool:
+    """Told from the driver's files, since importing torch takes seconds."""
+    on_windows = os.name == "nt" or Path("/dev/dxg").exists()  # the latter under WSL
+    has_gpu = shutil.which("nvidia-smi") if on_windows else any(Path("/dev").glob("nvidia[0-9]*"))
+    return bool(has_gpu) and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
+
+
+def _preset_layer(name: str) -> Layer:
+    if name not in preset_names():
+        raise UsageError(f"there is no preset {name}; choose from {', '.join(preset_names())}")
+    layer = read_toml(PRESETS / f"{name}.toml")
+    return _merged([_preset_layer(layer.pop("extends")), layer]) if "extends" in layer else layer
+
+
+def _file_layer(config: str | Path | None) -> Layer:
+    named = config or os.environ.get("SPECVLM_CONFIG")
+    path = Path(named or "specvlm.toml").expanduser()
+    if not named and not path.exists():
+        return {}
+    layer = _checked(read_toml(path), str(path))
+    # Paths start at the file, so that cron finds them from any folder.
+    for name in _PATHS:
+        if name in layer:
+            layer[name] = str(path.absolute().parent / Path(layer[name]).expanduser())
+    for table in layer.get("models", {}).values():
+        if table.get("prompts", "").endswith(".toml"):
+            table["prompts"] = str(path.absolute().parent / Path(table["prompts"]).expanduser())
+    return layer
+
+
+def _environment_layer() -> Layer:
+    layer: Layer = {}
+    for name in Settings.__struct_fields__:
+        variable = f"SPECVLM_{name.upper()}"
+        if value := os.environ.get(variable):
+            layer |= _checked({name: value.replace(",", " ").split() if name in _LISTS else value}, variable)
+    return layer
+
+
+def _checked(layer: Layer, origin: str) -> Layer:
+    layer = _known_keys(layer, Settings.__struct_fields__, origin)
+    for name, value in layer.items():
+        if isinstance(value, Path):
+            layer[name] = str(value)
+        elif name in _LISTS and isinstance(value, str):
+            layer[name] = [value]
+        elif name == "models" and isinstance(value, dict):
+            layer[name] = {
+                model: _known_keys(table, ModelSettings.__struct_fields__, f"{origin}, model {model}")
+                for model, table in value.items()
+            }
+    try:
+        msgspec.convert(layer, Settings, strict=False)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"bad setting in {origin}: {str(error).replace('$.', '')}") from error
+    return layer
+
+
+def _known_keys(table: object, known: tuple[str, ...], origin: str) -> Layer:
+    if not isinstance(table, dict):
+        raise UsageError(f"{origin} must be a table")
+    layer = {key.lower().replace("-", "_"): value for key, value in table.items()}
+    for key in layer:
+        if key not in known:
+            raise UsageError(f"unknown setting {key} in {origin}{suggestion(key, known)}")
+    return layer
+
+
+def _merged(layers: list[Layer]) -> Layer:
+    """Later layers win. A general setting also wins over earlier layers' per-model ones."""
+    merged: Layer = {}
+    models: dict[str, Layer] = {}
+    for layer in layers:
+        overridden = SHARED & layer.keys()
+        models = {
+            model: {k: v for k, v in table.items() if k not in overridden} for model, table in models.items()
+        }
+        for model, table in layer.get("models", {}).items():
+            models[model] = models.get(model, {}) | table
+        merged |= layer
+    return merged | {"models": models}

@@ -1,0 +1,117 @@
+"""Reads the short answer out of a model's reply."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from specvlm_cli.methods.choices import read_choice
+
+_ANSWER_TAG = re.compile(r"<answer>((?:(?!<answer>).)*?)(?:</answer>|\Z)", re.DOTALL | re.IGNORECASE)
+_GLM_BOX = re.compile(r"<\|begin_of_box\|>([^\n]{0,2000}?)<\|end_of_box\|>")
+_BOX_OPENING = re.compile(r"\\(?:boxed|fbox)\s*\{")
+_LATEX_TEXT = re.compile(r"\\(?:text|textbf|textit|textrm|mathrm|mathbf|mbox|boxed)\s*\{([^{}]*)\}")
+_LATEX_FRACTION = re.compile(r"\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}")
+_LATEX_ESCAPE = re.compile(r"\\([%$&#_ ])|\\[,;!]|\{(,)\}")
+_CUE = re.compile(
+    r"\banswer(?: to (?:the|this) question)?\**(?: is\b\**:?| would be\b|\s*:)\**\s*(\S[^\n]*)", re.I
+)
+_SENTENCE_END = re.compile(r"(?<=[a-z]{3}|..[\d%*)])\. +(?=[A-Z])|,? (?:because|since) ")
+_ABBREVIATION = re.compile(r"(?:\b[A-Za-z]\.){2}\Z")
+_WRAPPERS = (("**", "**"), ("`", "`"), ('"', '"'), ("$$", "$$"), ("$", "$"), ("\\(", "\\)"), ("\\[", "\\]"))
+
+
+class Extraction(NamedTuple):
+    answer: str | None
+    rule: str | None
+    truncated: bool = False
+
+
+def extract(text: str, *, truncated: bool = False, options: Sequence[str] = ()) -> Extraction:
+    """With `options`, the answer is a letter wherever one can be read."""
+    conclusion = after_thought(text)
+    if truncated or conclusion is None:
+        return Extraction(None, None, truncated=True)
+    marked, rule = _unwrap(conclusion)
+    if options and (choice := read_choice(_tidy(marked), options)):
+        letter, how = choice
+        return Extraction(letter, f"{rule}+{how}" if rule else how)
+    if rule not in ("boxed", "glm-box") and (cues := _CUE.findall(marked)):
+        marked, rule = _SENTENCE_END.split(cues[-1], maxsplit=1)[0], "answer-is"
+    elif not rule:
+        lines = marked.strip().splitlines()
+        marked, rule = (lines[-1], "last-line") if len(lines) > 1 else (marked, "bare")
+    answer = _tidy(marked)
+    return Extraction(answer, rule) if answer else Extraction(None, None)
+
+
+def after_thought(text: str) -> str | None:
+    """None if the thought never ends. The opening tag may be missing, as some templates write it."""
+    conclusion = text.rpartition("</think>")[2]
+    if "<think>" not in conclusion:
+        return conclusion
+    return conclusion if "</answer>" in conclusion else None
+
+
+@lru_cache(maxsize=4096)
+def canonical(answer: str) -> str:
+    """Answers that differ only in case, spacing or trailing zeros count as the same vote."""
+    text = " ".join(answer.casefold().split())
+    return text.rstrip("0").rstrip(".") if re.fullmatch(r"-?\d+\.\d+", text) else text
+
+
+def majority(answers: Iterable[str | None]) -> str | None:
+    """The commonest answer; the earliest wins a tie."""
+    given = [answer for answer in answers if answer]
+    votes = Counter(map(canonical, given))
+    return max(given, key=lambda answer: votes[canonical(answer)], default=None)
+
+
+def agreement(answer: str | None, answers: Sequence[str | None]) -> float:
+    """The share of `answers` that equal `answer`."""
+    if not answer or not answers:
+        return 0.0
+    return sum(canonical(other) == canonical(answer) for other in answers if other) / len(answers)
+
+
+def closing_brace(text: str, start: int = 0) -> int | None:
+    """Where the group that is already open at `start` ends."""
+    depth = 1
+    for brace in re.compile(r"(?<!\\)[{}]").finditer(text, start):
+        depth += 1 if brace[0] == "{" else -1
+        if depth == 0:
+            return brace.start()
+    return None
+
+
+def _unwrap(text: str) -> tuple[str, str | None]:
+    """The innermost marked answer, and the mark that held it."""
+    rule = None
+    if "<" in text:
+        for pattern, name in ((_ANSWER_TAG, "answer-tag"), (_GLM_BOX, "glm-box")):
+            if marked := pattern.findall(text):
+                text, rule = marked[-1], name
+    # The last box that holds something: a reply may also echo the prompt's empty one.
+    for opening in reversed(list(_BOX_OPENING.finditer(text))[-8:]):
+        end = closing_brace(text, opening.end())
+        if end is not None and text[opening.end() : end].strip():
+            return text[opening.end() : end], "boxed"
+    return text, rule
+
+
+def _tidy(answer: str) -> str:
+    if "\\" in answer or "{" in answer:
+        for _ in range(4):  # nested wrappers
+            answer = _LATEX_TEXT.sub(r"\1", answer)
+        answer = _LATEX_ESCAPE.sub(r"\1\2", _LATEX_FRACTION.sub(r"\1/\2", answer))
+    answer = _without_full_stop(" ".join(answer.split()))
+    for opening, closing in _WRAPPERS:
+        inner = answer[len(opening) : -len(closing)]
+        if answer.startswith(opening) and answer.endswith(closing) and inner and closing not in inner:
+            answer = _without_full_stop(inner.strip())
+    return answer
+
+
+def _without_full_stop(answer: str) -> str:
+    return answer if _ABBREVIATION.search(answer[-5:]) else answer.rstrip(".。").rstrip()

@@ -1,0 +1,49 @@
+"""Builds single-turn requests from the settings, and reads their replies."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from specvlm_cli.data.records import Response
+from specvlm_cli.data.tasks import Task
+from specvlm_cli.methods.answers import extract
+from specvlm_cli.methods.prompts import prompts_for
+from specvlm_cli.runtime.requests import Asking, Chat, Generate, Reply, assistant, user
+from specvlm_cli.settings import Settings
+
+
+def direct_request(
+    task: Task, model: str, purpose: Literal["answer", "draft"], settings: Settings
+) -> Generate:
+    """Puts the question to one model, for a short answer or for its reasoning."""
+    prompts = prompts_for(model, settings)
+    chat = (user(task.picture, prompts.text(purpose, question=task.question)),)
+    return generation(model, chat, purpose, settings, start=prompts.text(f"{purpose}_start"))
+
+
+def generation(
+    model: str,
+    chat: Chat,
+    purpose: Literal["answer", "draft", "verdict"],
+    settings: Settings,
+    start: str = "",
+) -> Generate:
+    options = settings.for_model(model)
+    max_tokens = options.max_new_tokens or getattr(options, f"{purpose}_tokens")
+    chat = (*chat, assistant(start)) if start else chat
+    if not options.temperature:  # the seed stays out of the key where it changes nothing
+        return Generate(model, chat, max_tokens)
+    return Generate(model, chat, max_tokens, options.temperature, options.top_p, settings.seed)
+
+
+def response(task: Task, request: Generate, reply: Reply) -> Response:
+    last = request.chat[-1]
+    text = (f"{last.parts[0]}{reply.text}" if last.role == "assistant" else reply.text).strip()
+    answer, rule, truncated = extract(text, truncated=reply.truncated, options=task.options)
+    return Response(
+        model=request.model, text=text, answer=answer, rule=rule, truncated=truncated, usage=reply.usage
+    )
+
+
+def responses(task: Task, requests: Sequence[Generate]) -> Asking[list[Response]]:
+    replies = yield requests
+    return [response(task, request, reply) for request, reply in zip(requests, replies, strict=True)]

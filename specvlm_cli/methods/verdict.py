@@ -1,0 +1,125 @@
+"""Speculative Verdict's second half: one model reads the experts' work and decides."""
+
+import re
+
+from specvlm_cli.data.pictures import Picture
+from specvlm_cli.data.records import Response, Search, Verdict, total_usage
+from specvlm_cli.data.tasks import Task
+from specvlm_cli.methods.answers import after_thought, agreement, extract
+from specvlm_cli.methods.calls import generation, responses
+from specvlm_cli.methods.consensus import by_consensus
+from specvlm_cli.methods.experts import exits_early
+from specvlm_cli.methods.prompts import Prompts, prompts_for
+from specvlm_cli.runtime.requests import Asking, Generate, Message, Reply, ask, system, user
+from specvlm_cli.settings import Settings
+
+_THINK_TAGS = re.compile(r"</?think>")
+
+
+def decide(task: Task, settings: Settings) -> Asking[None]:
+    record = task.record
+    candidates = record.get("candidates", [])
+    paths = [*record["drafts"], *([_as_path(record["search"])] if "search" in record else [])]
+    if exits_early(task, settings):
+        first = candidates[0]
+        verdict = Verdict(
+            model=first["model"], text=first.get("text", ""), answer=first["answer"], early_exit=True
+        )
+    elif settings.verdict_mode == "synthesis" or not paths:
+        verdict = yield from _synthesize(task, paths, settings)
+    else:
+        verdict = yield from _pick(task, paths, settings)
+    answer = verdict["answer"]
+    if answer is None and (stand_in := _top_answer(task)):
+        answer, verdict["fallback"] = stand_in["answer"], stand_in["model"]
+    record["verdict"] = verdict
+    task.row["prediction"] = answer or ""
+    record["agreement"] = agreement(answer, [candidate["answer"] for candidate in candidates])
+    record["needs_review"] = record["agreement"] < settings.review_below or verdict["answer"] is None
+
+
+def _synthesize(task: Task, paths: list[Response], settings: Settings) -> Asking[Verdict]:
+    model = str(settings.verdict)
+    prompts = prompts_for(model, settings)
+    pictures, aids = _evidence(task, prompts, settings)
+    drafts = "\n".join(_present(path, number, prompts, settings) for number, path in enumerate(paths, 1))
+    chat: tuple[Message, ...] = (
+        user(*pictures, prompts.text("verdict", question=task.question, drafts=drafts, aids=aids)),
+    )
+    if role := prompts.text("verdict_system"):
+        chat = (system(role), *chat)
+    request = generation(model, chat, "verdict", settings, start=prompts.text("verdict_start"))
+    (written,) = yield from responses(task, [request])
+    return Verdict(**written)
+
+
+def _evidence(task: Task, prompts: Prompts, settings: Settings) -> tuple[list[Picture], str]:
+    """The verdict's images, and the text that introduces all but the first."""
+    if not settings.verdict_image:
+        return [], ""
+    pictures, aids = [task.picture], ""
+    turns = task.record["search"]["turns"] if "search" in task.record else []
+    if boxes := [turn["box"] for turn in turns if turn["box"]]:
+        left, top, right, bottom = boxes[-1]
+        pictures.append(task.picture.crop((left, top, right, bottom)))
+        aids += prompts.text("verdict_crop", number=len(pictures))
+    return pictures, aids
+
+
+def _pick(task: Task, paths: list[Response], settings: Settings) -> Asking[Verdict]:
+    """The paper's judge baseline: the best-rated draft's answer, or that of a knockout's winner."""
+    model = str(settings.verdict)
+    prompts = prompts_for(model, settings)
+    works = [_present(path, number, prompts, settings) for number, path in enumerate(paths, 1)]
+    pictures = [task.picture] if settings.verdict_image else []
+
+    def judging(name: str, **fields: str) -> Generate:
+        asked = user(*pictures, prompts.text(name, question=task.question, **fields))
+        return generation(model, (asked,), "verdict", settings)
+
+    replies: list[Reply] = []
+    best = 0
+    if settings.verdict_mode == "pointwise":
+        replies = yield [judging("pointwise", draft=work) for work in works]
+        best = max(range(len(works)), key=lambda index: _rating(replies[index]))
+    else:
+        for challenger in range(1, len(works)):
+            reply = yield from ask(judging("pairwise", first=works[best], second=works[challenger]))
+            replies.append(reply)
+            if extract(reply.text, truncated=reply.truncated, options=("Work A", "Work B")).answer == "B":
+                best = challenger
+    return Verdict(
+        model=model,
+        text="\n".join(reply.text.strip() for reply in replies),
+        answer=paths[best]["answer"],
+        rule=settings.verdict_mode,
+        usage=total_usage(*(reply.usage for reply in replies)),
+    )
+
+
+def _rating(reply: Reply) -> float:
+    number = re.search(r"\d+(\.\d+)?", after_thought(reply.text) or "")
+    return float(number[0]) if number else -1
+
+
+def _present(path: Response, number: int, prompts: Prompts, settings: Settings) -> str:
+    template = "verdict_draft" if settings.verdict_input == "reasoning" else "verdict_answer"
+    # Another model's think tags would read, to a thinking verdict, as its own.
+    reasoning = _THINK_TAGS.sub("", path.get("text", "")).strip()
+    answer = path["answer"] or prompts.text("verdict_no_answer")
+    return prompts.text(template, number=number, reasoning=reasoning, answer=answer)
+
+
+def _as_path(search: Search) -> Response:
+    text = "\n".join(turn["text"] for turn in search["turns"] if turn["text"])
+    return Response(model=search.get("model", "search"), text=text, answer=search["answer"])
+
+
+def _top_answer(task: Task) -> Response | None:
+    """The top expert's reasoned answer, else its short one, and so on down."""
+    drafts = {draft["model"]: draft for draft in task.record["drafts"]}
+    ranked = sorted(
+        by_consensus(task.record.get("candidates", [])), key=lambda each: not each.get("selected")
+    )
+    offers = [offer for candidate in ranked for offer in (drafts.get(candidate["model"]), candidate)]
+    return next((offer for offer in (*offers, *drafts.values()) if offer and offer["answer"]), None)

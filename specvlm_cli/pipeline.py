@@ -1,0 +1,103 @@
+"""Takes rows through stages, a window at a time."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Self
+
+from specvlm_cli.backends.base import Resources
+from specvlm_cli.data.tasks import Task
+from specvlm_cli.errors import RowError
+from specvlm_cli.methods.prompts import check_prompts
+from specvlm_cli.runtime.requests import Request
+from specvlm_cli.runtime.residency import Residency
+from specvlm_cli.runtime.runner import Progress, Runner
+from specvlm_cli.runtime.store import Store
+from specvlm_cli.runtime.tally import Tally
+from specvlm_cli.settings import Settings
+from specvlm_cli.stages import Stage
+
+WINDOW_CHARS = 256 << 20  # rows may carry their images
+ERRORS_SHOWN = 10
+
+logger = logging.getLogger(__name__)
+
+
+class Pipeline:
+    """With `piped`, the device is given up after each window, since reading or writing rows may block."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        progress: Progress | None = None,
+        *,
+        piped: bool = False,
+        runner: type[Runner] = Runner,
+    ) -> None:
+        check_prompts(settings)
+        self.settings = settings
+        self.tally = Tally()
+        self._piped = piped
+        self._resources = Resources(settings, Store(settings.cache), Residency(), self.tally)
+        self.runner = runner(self._resources, progress or Progress())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._resources.residency.release()
+        self._resources.store.close()
+
+    def run(self, stages: Sequence[Stage], tasks: Iterable[Task]) -> Iterator[Task]:
+        for window in self.windows(tasks):
+            self.apply(stages, window)
+            yield from self.finish(window)
+
+    def windows(self, tasks: Iterable[Task]) -> Iterator[list[Task]]:
+        window: list[Task] = []
+        chars = 0
+        for task in tasks:
+            window.append(task)
+            chars += task.size
+            if len(window) == self.settings.window or chars >= WINDOW_CHARS:
+                yield window
+                window, chars = [], 0
+        if window:
+            yield window
+
+    def apply(self, stages: Sequence[Stage], window: list[Task], settings: Settings | None = None) -> None:
+        """One stage ends for all rows before the next starts, so the batches are those of a pipe of stages."""
+        settings = settings or self.settings
+        needs: dict[str, frozenset[type[Request]]] = {}
+        for stage in stages:
+            if due := _due(stage, window, settings):
+                for model, kind in stage.needs(due, settings):
+                    needs[model] = needs.get(model, frozenset()) | {kind}
+        for stage in stages:
+            if not (due := _due(stage, window, settings)):
+                continue
+            self.runner.expect(settings, needs, stage.pair(settings))
+            methods = (stage.method(task, settings) for task in due)
+            outcomes = self.runner.complete(stage.name, methods, stage.rows_at_once(settings))
+            for task, outcome in zip(due, outcomes, strict=True):
+                if isinstance(outcome, RowError):
+                    task.fail(stage.name, outcome)
+
+    def finish(self, window: list[Task]) -> list[Task]:
+        """Counts a window that is ready to be written."""
+        if self._piped:
+            self._resources.residency.release()
+        for task in window:
+            record = task.record
+            self.tally.rows += 1
+            if failure := record.get("error"):
+                self.tally.errors += 1
+                if self.tally.errors <= ERRORS_SHOWN:
+                    logger.error("%s", failure["message"])
+            else:
+                replies = (*record.get("candidates", ()), *record.get("drafts", ()), record.get("verdict"))
+                self.tally.truncated += sum(bool(reply and reply.get("truncated")) for reply in replies)
+        return window
+
+
+def _due(stage: Stage, window: list[Task], settings: Settings) -> list[Task]:
+    return [task for task in window if not task.failed and stage.is_due(task, settings)]

@@ -1,0 +1,236 @@
+"""Drives many rows' methods at once: answers from the cache, then runs the misses model by model."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import Any, Generic
+
+import msgspec
+
+from specvlm_cli.backends.base import Backend, Batch, Resources
+from specvlm_cli.backends.registry import open_backend
+from specvlm_cli.errors import RowError, RunError
+from specvlm_cli.runtime.requests import Asking, Peek, Request, Result, T
+from specvlm_cli.runtime.store import key_of
+from specvlm_cli.settings import Settings
+
+Needs = Mapping[str, frozenset[type[Request]]]  # the kinds of request that each model may get
+
+
+class Progress:
+    """Told how a run is going. This one keeps quiet."""
+
+    def start(self, stage: str, model: str, cached: int, to_do: int) -> None: ...
+
+    def advance(self, calls: int) -> None: ...
+
+    def finish(self) -> None: ...
+
+
+@dataclass
+class _Job(Generic[T]):
+    method: Asking[T]
+    started: bool = False
+    asked: Sequence[Request | Peek] = ()
+    keys: list[str | None] = field(default_factory=list)  # None: a peek that the cache cannot answer
+    outcome: T | RowError | None = None
+
+
+class Runner:
+    def __init__(self, resources: Resources, progress: Progress) -> None:
+        self.resources = resources
+        self.progress = progress
+        self.settings = resources.settings
+        self._backends: dict[tuple[str, bytes], Backend] = {}  # outlives a change of settings
+        self._current: dict[str, Backend] = {}
+        self._identities: dict[Backend, str] = {}
+        self._checked: dict[Backend, frozenset[type[Request]]] = defaultdict(frozenset)
+        self._needs: Needs = {}
+        self._pair: tuple[str, str] | None = None
+        self._refreshed: set[str] = set()
+        self._stage = ""
+        self._known: dict[str, Result | RowError] = {}
+        self._missing: dict[str, dict[str, Request]] = {}  # by model, then key
+        self._cached: Counter[str] = Counter()  # by model, since it last ran
+
+    def expect(self, settings: Settings, needs: Needs, pair: tuple[str, str] | None = None) -> None:
+        """Says what is coming, so that the first miss can check every model before any is loaded."""
+        self.settings, self._needs, self._pair = settings, needs, pair
+        self._current.clear()
+
+    def complete(
+        self, stage: str, methods: Iterable[Asking[T]], at_once: int | None = None
+    ) -> list[T | RowError]:
+        """Runs the methods to their ends, at most `at_once` at a time, and gives their outcomes in order."""
+        self._stage = stage
+        jobs = [_Job(method) for method in methods]
+        unstarted = iter(jobs)
+        active: list[_Job[T]] = []
+        try:
+            while active := active + list(islice(unstarted, at_once and at_once - len(active))):
+                ready, waiting = self._split_by_readiness(active)
+                if not ready:
+                    self._compute(self._next_model())
+                    continue
+                asking = [job for job in ready if self._advance(job)]
+                self._look_up(asking)
+                active = waiting + asking
+        finally:
+            self.progress.finish()
+            self._known, self._missing, self._cached = {}, {}, Counter()
+        return [job.outcome for job in jobs]  # type: ignore[misc]
+
+    def backend(self, model: str) -> Backend:
+        if model not in self._current:
+            variant = model, msgspec.json.encode(self.settings.for_model(model))
+            if variant not in self._backends:
+                self._backends[variant] = open_backend(model, replace(self.resources, settings=self.settings))
+            self._current[model] = self._backends[variant]
+        return self._current[model]
+
+    def _split_by_readiness(self, jobs: list[_Job[T]]) -> tuple[list[_Job[T]], list[_Job[T]]]:
+        ready: list[_Job[T]] = []
+        waiting: list[_Job[T]] = []
+        for job in jobs:
+            (ready if all(key is None or key in self._known for key in job.keys) else waiting).append(job)
+        return ready, waiting
+
+    def _advance(self, job: _Job[T]) -> bool:
+        """Gives a method its results. True if it asks again."""
+        results: list[Any] = [key and self._known[key] for key in job.keys]
+        failure = next((result for result in results if isinstance(result, RowError)), None)
+        try:
+            job.asked = (
+                job.method.throw(failure) if failure else job.method.send(results if job.started else None)
+            )
+        except StopIteration as end:
+            job.outcome = end.value
+        except RowError as error:
+            job.outcome = error
+        else:
+            job.started = True
+            return True
+        return False
+
+    def _look_up(self, jobs: list[_Job[T]]) -> None:
+        wanted: dict[str, Request] = {}
+        for job in jobs:
+            job.keys = [self._key(asked) for asked in job.asked]
+            for key, asked in zip(job.keys, job.asked, strict=True):
+                if key is not None and key not in self._known:
+                    wanted[key] = asked.request if isinstance(asked, Peek) else asked
+        self._read(wanted)
+        for job in jobs:
+            for index, (key, asked) in enumerate(zip(job.keys, job.asked, strict=True)):
+                if key is None or key in self._known:
+                    continue
+                if isinstance(asked, Peek):
+                    job.keys[index] = None
+                else:
+                    self._missing.setdefault(asked.model, {})[key] = asked
+
+    def _key(self, asked: Request | Peek) -> str | None:
+        request = asked.request if isinstance(asked, Peek) else asked
+        backend = self.backend(request.model)
+        if backend not in self._identities:
+            if request.model in self.settings.refresh or backend.identity() is None:
+                if isinstance(asked, Peek):
+                    return None
+                self._prepare(request)
+            self._identities[backend] = key_of(msgspec.to_builtins(backend.identity(), order="sorted"))
+        return key_of(self._identities[backend], request)
+
+    def _read(self, requests: Mapping[str, Request]) -> None:
+        store, refresh = self.resources.store, self.settings.refresh
+        keys = [
+            key for key, request in requests.items() if request.model not in refresh or key in self._refreshed
+        ]
+        for key, content in store.results(keys).items():
+            request = requests[key]
+            try:
+                self._known[key] = self._priced(
+                    request, msgspec.json.decode(content, type=request.result_type)
+                )
+            except (msgspec.DecodeError, TypeError) as error:
+                raise store.damaged(error) from error
+            self._note_cached(request.model)
+
+    def _note_cached(self, model: str) -> None:
+        self._cached[model] += 1
+        self.resources.tally.calls_cached += 1
+
+    def _priced(self, request: Request, result: Result) -> Result:
+        prices = self.backend(request.model).options
+        result.cost = (
+            result.input_tokens * prices.input_price + result.output_tokens * prices.output_price
+        ) / 1e6
+        return result
+
+    def _next_model(self) -> str:
+        """A loaded model if one has work, which reverses the order from one pass over the pool to the next."""
+        loaded: list[object] = list(self.resources.residency.tenants)
+        return next(
+            (model for model in self._missing if self.backend(model) in loaded), next(iter(self._missing))
+        )
+
+    def _prepare(self, request: Request) -> None:
+        needs = defaultdict(frozenset, self._needs)
+        needs[request.model] |= {type(request)}
+        backends = {self.backend(model): kinds for model, kinds in needs.items()}
+        new = [backend for backend, kinds in backends.items() if not kinds <= self._checked[backend]]
+        for backend in new:
+            backend.check(backends[backend])
+            self._checked[backend] |= backends[backend]
+        if self._pair:
+            self.backend(self._pair[0]).pair_with(self.backend(self._pair[1]))
+            self._pair = None
+        for backend in new:
+            backend.fetch()
+
+    def _compute(self, model: str) -> None:
+        backend, missing = self.backend(model), self._missing.pop(model)
+        self._prepare(next(iter(missing.values())))
+        backend.wait_for_turn()
+        self._read(missing)  # another run may have done some of them meanwhile
+        keys = {request: key for key, request in missing.items() if key not in self._known}
+        if not keys:
+            return
+        self.progress.start(self._stage, model, self._cached.pop(model, 0), len(keys))
+        self._check_budget(backend)
+        with closing(backend.run(list(keys))) as batches:
+            for batch in batches:
+                self._record(model, batch, keys)
+                self.progress.advance(len(batch))
+                if keys:
+                    self._check_budget(backend)
+
+    def _record(self, model: str, batch: Batch, keys: dict[Request, str]) -> None:
+        tally = self.resources.tally
+        done = {
+            keys[request]: msgspec.json.encode(result)
+            for request, result in batch
+            if isinstance(result, Result)
+        }
+        self.resources.store.add_results(model, done)
+        if model in self.settings.refresh:
+            self._refreshed.update(done)
+        for request, result in batch:
+            self._known[keys.pop(request)] = result
+            if isinstance(result, Result):
+                tally.calls_computed += 1
+                tally.input_tokens += result.input_tokens
+                tally.output_tokens += result.output_tokens
+                tally.cost += self._priced(request, result).cost
+
+    def _check_budget(self, backend: Backend) -> None:
+        limit, spent = self.settings.max_cost, self.resources.tally.cost
+        if (
+            limit is not None
+            and spent >= limit
+            and (backend.options.input_price or backend.options.output_price)
+        ):
+            raise RunError(
+                f"stopped at ${spent:.4f}, as --max-cost is {limit}; the same command goes on from here"
+            )

@@ -1,0 +1,35 @@
+"""What a run did."""
+
+import time
+from dataclasses import asdict, dataclass, field
+
+
+@dataclass
+class Tally:
+    """Tokens and cost are those of the calls computed in this run."""
+
+    rows: int = 0
+    errors: int = 0
+    truncated: int = 0
+    model_loads: int = 0
+    vision_encodes: int = 0
+    image_tokens: int = 0  # that those encodes gave
+    calls_computed: int = 0
+    calls_cached: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float = 0.0
+    started: float = field(default_factory=time.monotonic)
+
+    def summary(self) -> dict[str, float]:
+        counts = asdict(self)
+        return {"seconds": round(time.monotonic() - counts.pop("started"), 3), **counts}
+
+    def __str__(self) -> str:
+        failed = f", {self.errors} failed" if self.errors else ""
+        truncated = f"; {self.truncated} replies cut off at the token limit" if self.truncated else ""
+        cost = f" for ${self.cost:.4f}" if self.cost else ""
+        return (
+            f"{self.rows} rows{failed} in {time.monotonic() - self.started:.1f} s; "
+            f"{self.calls_cached} calls cached, {self.calls_computed} computed{cost}{truncated}"
+        )

@@ -1,0 +1,88 @@
+"""The stages: which rows each applies to, which models it needs, and which commands run it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from specvlm_cli.backends.registry import backend_type
+from specvlm_cli.data.tasks import Task
+from specvlm_cli.errors import UsageError
+from specvlm_cli.methods import experts, verdict
+from specvlm_cli.runtime.requests import Asking, Generate, Request, Score
+from specvlm_cli.settings import Settings
+
+Method = Callable[[Task, Settings], Asking[None]]
+Need = tuple[str, type[Request]]
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    method: Method
+    needs: Callable[[Sequence[Task], Settings], Iterator[Need]]
+    is_due: Callable[[Task, Settings], bool] = lambda task, settings: True
+    rows_at_once: Callable[[Settings], int | None] = lambda settings: None
+    pair: Callable[[Settings], tuple[str, str] | None] = lambda settings: (
+        None
+    )  # models that stay loaded together
+
+    def unless(self, condition: Callable[[Task], bool]) -> "Stage":
+        return replace(
+            self, is_due=lambda task, settings: not condition(task) and self.is_due(task, settings)
+        )
+
+
+def _afresh(method: Method, *outdated: str) -> Method:
+    """Drops what a row holds from this stage and those built on it, so that no row mixes two runs."""
+
+    def run(task: Task, settings: Settings) -> Asking[None]:
+        record: dict[str, object] = task.record  # type: ignore[assignment]
+        if record.keys() & {*outdated} & {"verdict", "search"}:
+            for name in ("agreement", "needs_review", "score"):
+                record.pop(name, None)
+            task.row.pop("prediction", None)
+            task.fields.pop("prediction", None)
+        for name in outdated:
+            record.pop(name, None)
+        return method(task, settings)
+
+    return run
+
+
+def _pool_needs(_: Sequence[Task], settings: Settings) -> Iterator[Need]:
+    if not settings.pool:
+        raise UsageError("no pool is set; name its models with --pool, or choose a --preset")
+    for model in settings.pool:
+        yield model, Generate
+        if len(settings.pool) > 1 and backend_type(model).can_score:
+            yield model, Score
+
+
+def _expert_needs(tasks: Sequence[Task], _: Settings) -> Iterator[Need]:
+    scored = (task for task in tasks if "candidates" in task.record)
+    return ((model, Generate) for task in scored for model in experts.expert_models(task))
+
+
+def _verdict_needs(_: Sequence[Task], settings: Settings) -> Iterator[Need]:
+    if not settings.verdict:
+        raise UsageError("no verdict model is set; name one with --verdict, or choose a --preset")
+    yield settings.verdict, Generate
+
+
+def _has_drafts(task: Task) -> bool:
+    return bool(task.record.get("drafts"))  # an early exit leaves none
+
+
+SCORE = Stage("score", _afresh(experts.score, "candidates", "drafts", "verdict"), _pool_needs)
+DRAFT = Stage("draft", _afresh(experts.draft, "drafts", "verdict"), _expert_needs)
+VERDICT = Stage("verdict", _afresh(verdict.decide, "verdict"), _verdict_needs)
+
+# A command always runs its own stage, and an earlier one only for the rows that lack it.
+COMMANDS: dict[str, tuple[Stage, ...]] = {
+    "score": (SCORE,),
+    "draft": (SCORE.unless(lambda task: "candidates" in task.record), DRAFT),
+    "verdict": (
+        SCORE.unless(lambda task: "candidates" in task.record or _has_drafts(task)),
+        DRAFT.unless(_has_drafts),
+        VERDICT,
+    ),
+}

@@ -1,0 +1,99 @@
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from specvlm_cli.configuration import load_settings
+from specvlm_cli.data.reading import tasks_of
+from specvlm_cli.pipeline import Pipeline
+from specvlm_cli.stages import COMMANDS
+from tests import scripted
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Each test has its own working folder, cache, device lock and call log."""
+    for name in [name for name in os.environ if name.startswith(("SPECVLM_", "OPENAI_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SPECVLM_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("SCRIPTED_LOG", str(tmp_path / "calls.log"))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+
+
+class Workspace:
+    """Makes input files, and runs the product on them in this process or as the command."""
+
+    command = (sys.executable, "-m", "tests.scripted")
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.tally = None
+
+    def image(self, name="chart.png", size=(64, 48), seed=0):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        noise = random.Random(seed).randbytes(8 * 8 * 3)
+        Image.frombytes("RGB", (8, 8), noise).resize(size).save(path)
+        return path
+
+    def rows(self, *questions, **fields):
+        image = str(self.image())
+        return [{"image": image, "question": question, **fields} for question in questions]
+
+    def file(self, rows, name="questions.jsonl"):
+        path = self.folder / name
+        path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+        return path
+
+    def run(self, command, rows, **options):
+        """With no models named, the scripted ones are used."""
+        named = options.keys() & {"preset", "pool", "search"}
+        settings = load_settings(**(options if named else scripted.MODELS | options))
+        with Pipeline(settings) as pipeline:
+            self.tally = pipeline.tally
+            return [task.row for task in pipeline.run(COMMANDS[command], tasks_of(rows, settings))]
+
+    def cli(self, *arguments, **options):
+        options = {"input": "", "capture_output": True, "encoding": "utf-8", "timeout": 400} | options
+        return subprocess.run([*self.command, *map(str, arguments)], **options)
+
+    def events(self, kind=None):
+        """What the scripted backend did since the last look."""
+        log = self.folder / "calls.log"
+        events = parse(log.read_text()) if log.exists() else []
+        log.unlink(missing_ok=True)
+        return [event for event in events if kind in (None, event["event"])]
+
+
+def parse(jsonl):
+    return [json.loads(line) for line in jsonl.split("\n") if line]
+
+
+@pytest.fixture
+def work(tmp_path):
+    return Workspace(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """checkpoint(family, seed) is the folder of a small random model."""
+
+    @cache
+    def build(family, seed=0):
+        from tests import checkpoints
+
+        return str(checkpoints.build(family, tmp_path_factory.mktemp(family), seed))
+
+    return build

@@ -1,0 +1,112 @@
+"""A backend whose replies are scripted, for models named `scripted:NAME`.
+
+`python -m tests.scripted ARGS` is the real command with this backend added.
+
+A row's question can hold the script: in "Total? [a=12 b=13 judge=12]" model `scripted:a` answers 12.
+With no script, a model's answer is a hash of its name and the question. Variables:
+
+    SCRIPTED_LOG      a file that gets a JSON line for each load, unload and computed call
+    SCRIPTED_ROOM     how many models fit the device (default: all)
+    SCRIPTED_DELAY    seconds that each batch takes
+"""
+
+import json
+import os
+import re
+import time
+import zlib
+
+from specvlm_cli.backends.base import Backend
+from specvlm_cli.backends.registry import SCHEMES
+from specvlm_cli.errors import RowError
+from specvlm_cli.runtime.requests import Likelihood, Reply, Score
+from specvlm_cli.runtime.residency import WEIGHT_SHARE
+from specvlm_cli.runtime.store import key_of
+
+POOL = ("scripted:a", "scripted:b", "scripted:c")
+MODELS = {"pool": POOL, "experts": 2, "verdict": "scripted:judge"}
+FLAGS = [*(f"--pool={model}" for model in POOL), "--experts=2", "--verdict=scripted:judge"]
+
+
+def text_of(request):
+    return "\n".join(part for message in request.chat for part in message.parts if isinstance(part, str))
+
+
+def scripted_answer(name, text):
+    """`-` is an empty reply, `...` one cut off mid-thought and `!` a failure; `_` is a space."""
+    script = re.search(rf"\[[^\]]*\b{name}=([^ \]]*)", text)
+    question = re.search(r"[^\n:]*\?", text)
+    unscripted = zlib.crc32(f"{name} {question[0].strip() if question else text}".encode()) // 7 % 3
+    return script[1].replace("_", " ") if script else str(unscripted)
+
+
+class ScriptedBackend(Backend):
+    weight_bytes = 1000
+
+    def identity(self):
+        return {"max_pixels": self.options.max_pixels}
+
+    def check(self, kinds):
+        pass
+
+    def wait_for_turn(self):
+        room = int(os.environ.get("SCRIPTED_ROOM", 100))
+        self.resources.residency.claim(
+            "scripted", lambda: int((room + 0.5) * self.weight_bytes / WEIGHT_SHARE)
+        )
+
+    def run(self, requests):
+        self.resources.residency.admit(self)
+        size = self.resources.settings.batch_size
+        for start in range(0, len(requests), size):
+            batch = requests[start : start + size]
+            for request in batch:
+                self._log("call", kind=type(request).__name__, key=key_of(request), text=text_of(request))
+            time.sleep(float(os.environ.get("SCRIPTED_DELAY", 0)))
+            yield [(request, self._checked(request)) for request in batch]
+
+    def respond(self, request):
+        """Tests may replace this."""
+        text = text_of(request)
+        answer = scripted_answer(self.model.partition(":")[2], text)
+        if answer == "!":
+            return RowError(f"{self.model} failed")
+        if isinstance(request, Score):
+            return Likelihood(0.25 if answer == request.text else 1 + len(request.text) / 8, input_tokens=100)
+        if answer == "...":
+            return Reply("<think>maybe 12, or", truncated=True, input_tokens=100, output_tokens=5)
+        reply = f"I read the chart.\n\\boxed{{{answer}}}" if "\\boxed" in text else f"{answer}."
+        return Reply("" if answer == "-" else reply, input_tokens=100, output_tokens=5)
+
+    def move_in(self):
+        self.resources.tally.model_loads += 1
+        self._log("load")
+
+    def move_out(self):
+        self._log("unload")
+
+    def make_room(self):
+        pass
+
+    def _checked(self, request):
+        try:
+            for picture in request.pictures():
+                picture.load()
+        except RowError as error:
+            return error
+        return self.respond(request)
+
+    def _log(self, event, **facts):
+        if path := os.environ.get("SCRIPTED_LOG"):
+            with open(path, "a") as log:  # noqa: PTH123
+                log.write(
+                    json.dumps({"event": event, "model": self.model, "pid": os.getpid(), **facts}) + "\n"
+                )
+
+
+SCHEMES["scripted"] = ScriptedBackend
+
+if __name__ == "__main__":
+    from specvlm_cli.cli.app import main
+
+    main()
