@@ -107,6 +107,9 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
         Literal["prophetic", "naive"], doc("naive quotes the prophet's text instead of verifying it.")
     ] = "prophetic"
     answer_drafts: Annotated[bool, doc("Let the prophet draft the answer.")] = True
+    answer_cue: Annotated[
+        Literal["plain", "quoted", "none"], doc("The sentence that announces the prophet's answer.")
+    ] = "plain"
     verification: Annotated[bool, doc("Let the prophet check each crop.")] = True
     samples: Annotated[Count, doc("Sampled searches per question, for avg@K.", metavar="K")] = 1
     max_turns: Annotated[Count | None, doc("Turn limit; by default the protocol's.")] = None

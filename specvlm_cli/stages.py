@@ -7,7 +7,9 @@ from specvlm_cli.backends.registry import backend_type
 from specvlm_cli.data.tasks import Task
 from specvlm_cli.errors import UsageError
 from specvlm_cli.methods import experts, verdict
-from specvlm_cli.runtime.requests import Asking, Generate, Request, Score
+from specvlm_cli.methods.search.episode import prophet_of
+from specvlm_cli.methods.search.prophesy import prophesy
+from specvlm_cli.runtime.requests import Asking, Generate, Request, Score, Verify
 from specvlm_cli.settings import Settings
 
 Method = Callable[[Task, Settings], Asking[None]]
@@ -68,6 +70,22 @@ def _verdict_needs(_: Sequence[Task], settings: Settings) -> Iterator[Need]:
     yield settings.verdict, Generate
 
 
+def _search_needs(_: Sequence[Task], settings: Settings) -> Iterator[Need]:
+    if not settings.search:
+        raise UsageError("no search model is set; name one with --search, or choose a --preset")
+    if settings.prophet is None:
+        raise UsageError("no prophet is set; name one with --prophet, or give --prophet none")
+    yield settings.search, Generate
+    yield settings.search, Verify
+    if prophet := prophet_of(settings):
+        yield prophet, Generate
+
+
+def _search_pair(settings: Settings) -> tuple[str, str] | None:
+    prophet = prophet_of(settings)
+    return (str(settings.search), prophet) if prophet else None
+
+
 def _has_drafts(task: Task) -> bool:
     return bool(task.record.get("drafts"))  # an early exit leaves none
 
@@ -75,6 +93,14 @@ def _has_drafts(task: Task) -> bool:
 SCORE = Stage("score", _afresh(experts.score, "candidates", "drafts", "verdict"), _pool_needs)
 DRAFT = Stage("draft", _afresh(experts.draft, "drafts", "verdict"), _expert_needs)
 VERDICT = Stage("verdict", _afresh(verdict.decide, "verdict"), _verdict_needs)
+PROPHESY = Stage(
+    "prophesy",
+    _afresh(prophesy, "search", "verdict"),
+    _search_needs,
+    # Each search under way holds a KV cache.
+    rows_at_once=lambda settings: settings.batch_size,
+    pair=_search_pair,
+)
 
 # A command always runs its own stage, and an earlier one only for the rows that lack it.
 COMMANDS: dict[str, tuple[Stage, ...]] = {
@@ -85,4 +111,5 @@ COMMANDS: dict[str, tuple[Stage, ...]] = {
         DRAFT.unless(_has_drafts),
         VERDICT,
     ),
+    "prophesy": (PROPHESY,),
 }

@@ -31,6 +31,7 @@ for name, panel, purpose in (
     ),
     ("draft", "Speculative Verdict", "Have the experts write their reasoning."),
     ("verdict", "Speculative Verdict", "Have one model read the reasoning and give the prediction."),
+    ("prophesy", "Self-prophetic decoding", "Answer by zooming in, with a prophet that checks crops and drafts text."),
 ):
     app.command(name, help=purpose)(stage_command(name, panel))
 app.command("import")(import_)

@@ -5,6 +5,7 @@ A request that failed is raised in it as a RowError.
 """
 
 from collections.abc import Generator, Iterator, Sequence
+from itertools import accumulate
 from typing import Any, ClassVar, Literal, Self, TypeVar
 
 from msgspec import Struct
@@ -28,6 +29,11 @@ class Tokens(Struct, frozen=True):
 
     def __getitem__(self, span: slice) -> Self:
         return type(self)(self.ids[span], self.pieces[span])
+
+    def count_within(self, length: int) -> int:
+        """How many tokens lie wholly in the first `length` characters."""
+        ends = enumerate(accumulate(map(len, self.pieces)), 1)
+        return max((count for count, end in ends if end <= length and self.pieces[count - 1]), default=0)
 
 
 Part = str | Picture | Tokens

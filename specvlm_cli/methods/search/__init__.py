@@ -1,0 +1,1 @@
+"""Visual search with self-prophetic decoding."""
