@@ -36,8 +36,13 @@ class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
     concurrency: Count | None = None
     detail: Literal["low", "high", "auto", "original"] = "high"
     reasoning_effort: str | None = None
+    timeout: Annotated[float, Meta(gt=0)] = 600.0  # seconds for one reply
+    vocabulary: Count = 151_665  # scales a served search model's ranks; this is Qwen2.5-VL's
     input_price: Amount = 0.0  # USD per million tokens
     output_price: Amount = 0.0
+
+    def cost(self, input_tokens: int, output_tokens: int) -> float:
+        return (input_tokens * self.input_price + output_tokens * self.output_price) / 1e6
 
 
 class Settings(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
@@ -123,7 +128,8 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
         Literal["verdict", "prophesy"] | None, doc("What predicts a row that has no prediction.")
     ] = None
     also: Annotated[
-        tuple[Literal["verdict-alone", "reasoning"], ...], doc("A baseline that needs more calls; repeat it.")
+        tuple[Literal["verdict-alone", "search-alone", "reasoning"], ...],
+        doc("A baseline that needs more calls; repeat it."),
     ] = ()
 
     def for_model(self, model: str) -> ModelSettings:

@@ -11,7 +11,9 @@ from typing import Annotated
 import typer
 
 from specvlm_cli.cli import terminal
+from specvlm_cli.cli.ask import ask
 from specvlm_cli.cli.cache import cache
+from specvlm_cli.cli.evaluate import evaluate
 from specvlm_cli.cli.importing import import_
 from specvlm_cli.cli.stages import stage_command
 from specvlm_cli.errors import SpecvlmError
@@ -34,6 +36,8 @@ for name, panel, purpose in (
     ("prophesy", "Self-prophetic decoding", "Answer by zooming in, with a prophet that checks crops and drafts text."),
 ):
     app.command(name, help=purpose)(stage_command(name, panel))
+app.command()(evaluate)
+app.command()(ask)
 app.command("import")(import_)
 app.command()(cache)
 
@@ -57,6 +61,7 @@ def _root(
 
 def main() -> None:
     terminal.take_over()
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages spare torch most of its page faults
     # As an exception, so that a half-written output is removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     status: int | str | None = 0

@@ -1,0 +1,76 @@
+"""`specvlm ask`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from specvlm_cli.cli import terminal
+from specvlm_cli.cli.options import with_settings
+from specvlm_cli.data.output import open_output
+from specvlm_cli.data.records import Record, Response
+from specvlm_cli.data.tasks import Task
+from specvlm_cli.errors import RunError
+from specvlm_cli.pipeline import Pipeline
+from specvlm_cli.settings import Settings
+
+
+@with_settings("Running", "Speculative Verdict", "Self-prophetic decoding")
+def ask(
+    settings: Settings,
+    image: Annotated[str, typer.Argument(metavar="IMAGE", help="A file.")],
+    question: Annotated[str, typer.Argument(metavar="QUESTION")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print the whole row instead.")] = False,
+) -> None:
+    """Answer one question, and show who said what."""
+    from specvlm_cli.cli.printing import Printer
+    from specvlm_cli.evaluation import predicting_stages
+
+    task = Task({"image": image, "question": question}, "ask", Path(settings.image_root or "").absolute())
+    with Pipeline(settings, terminal.progress()) as pipeline:
+        pipeline.apply(predicting_stages(settings), [task])
+    if failure := task.record.get("error"):
+        raise RunError(failure["message"].removeprefix("ask: "))
+    if as_json:
+        with open_output(None) as rows:
+            rows.write(task.row)
+        return
+
+    out, record = Printer(), task.record
+    doubt = "  (needs review)" if record.get("needs_review") else ""
+    out.text(f"Answer: {task.prediction or '(none)'}{doubt}", style="bold")
+    if "candidates" in record:
+        out.table(("Model", "Answer", "Consensus", "Expert"), list(_pool_rows(record)), text_columns=2)
+    for speaker, text in _transcript(record):
+        out.gap()
+        out.text(speaker, style="bold")
+        out.text(*text.splitlines())
+
+
+def _pool_rows(record: Record) -> Iterator[tuple[str, ...]]:
+    for each in record["candidates"]:
+        consensus = each.get("consensus")
+        score = "" if consensus is None else f"{consensus:.3f}"
+        yield each["model"], _answer(each), score, "yes" if each.get("selected") else ""
+
+
+def _transcript(record: Record) -> Iterator[tuple[str, str]]:
+    for number, turn in enumerate(record["search"]["turns"] if "search" in record else (), 1):
+        zoom = f", zooms to {list(turn['box'])}" if turn["box"] else ""
+        kept = (
+            f", keeps {turn['accepted']} of {turn['drafted']} drafted tokens" if turn.get("drafted") else ""
+        )
+        yield f"Turn {number}{kept}{zoom}", turn["text"]
+    for draft in record.get("drafts", ()):
+        yield f"Expert {draft['model']}: {_answer(draft)}", draft["text"]
+    if verdict := record.get("verdict"):
+        if verdict.get("early_exit"):
+            yield "No verdict was needed", "The whole pool agrees."
+            return
+        stand_in = f"\nThe answer is that of {verdict['fallback']}." if "fallback" in verdict else ""
+        yield f"Verdict {verdict['model']}: {_answer(verdict)}", verdict["text"] + stand_in
+
+
+def _answer(response: Response) -> str:
+    return response["answer"] or ("(cut off)" if response.get("truncated") else "(none)")

@@ -1,0 +1,116 @@
+"""`specvlm evaluate`."""
+
+import logging
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from specvlm_cli.cli.dry_run import show_plan
+from specvlm_cli.cli.options import DryRun, Output, Source, Summary, with_settings
+from specvlm_cli.cli.running import Run, input_tasks, running
+from specvlm_cli.data.output import atomic_file, open_output
+from specvlm_cli.errors import UsageError
+from specvlm_cli.settings import Settings
+
+if TYPE_CHECKING:
+    from specvlm_cli.evaluation import Evaluation
+    from specvlm_cli.grading.results import Results
+
+GATE_FAILED = 3
+
+logger = logging.getLogger(__name__)
+
+
+def _option(metavar: str, text: str) -> object:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel="Grading")
+
+
+@with_settings("Running", "Input", "Speculative Verdict", "Self-prophetic decoding", "Grading")
+def evaluate(
+    settings: Settings,
+    source: Source = None,
+    output: Output = None,
+    summary: Summary = None,
+    dry_run: DryRun = False,
+    by: Annotated[list[str] | None, _option("FIELD", "Break the score down by a field; repeat it.")] = None,
+    sweep: Annotated[str | None, _option("OPTION=A,B", "Compare values of one setting.")] = None,
+    baseline: Annotated[Path | None, _option("FILE", "Exit 3 on a significant drop from this run.")] = None,
+    fail_under: Annotated[float | None, _option("X", "Exit 3 if the score, in 0..1, is lower.")] = None,
+    report: Annotated[Path | None, _option("FILE", "Write an offline HTML report.")] = None,
+    submission: Annotated[Path | None, _option("FILE", "Write InfographicVQA's or MathVista's.")] = None,
+) -> None:
+    """Run what is missing, then compare the prediction with each single model."""
+    from specvlm_cli.evaluation import Evaluation
+
+    _check_distinct(
+        [source, baseline, output], {"summary": summary, "report": report, "submission": submission}
+    )
+    evaluation = Evaluation(settings, by=by or (), sweep=sweep, baseline=baseline, fail_under=fail_under)
+    if dry_run:
+        show_plan(settings, lambda pipeline: evaluation.run(pipeline, input_tasks(source, None, settings)))
+        return
+    failed_gates: list[str] = []
+    try:
+        with running(source, output, summary, settings) as run:
+            results = _write_files(evaluation, run, output, report, submission)
+            run.figures |= results.summary()
+            failed_gates = results.failed_gates
+            _show(results, stderr=str(output) == "-")
+    except typer.Exit:  # some rows failed, which a failed gate outranks
+        if not failed_gates:
+            raise
+    if failed_gates:
+        logger.error("gate failed: %s", "; ".join(failed_gates))
+        raise typer.Exit(GATE_FAILED)
+
+
+def _write_files(
+    evaluation: "Evaluation", run: Run, output: Path | None, report: Path | None, submission: Path | None
+) -> "Results":
+    from specvlm_cli.grading.report import Report
+    from specvlm_cli.grading.submissions import Submission
+
+    page, entered = Report(), Submission()
+    with ExitStack() as stack:
+        rows = stack.enter_context(open_output(output)) if output else None
+        report_file = stack.enter_context(atomic_file(report)) if report else None
+        submission_file = stack.enter_context(atomic_file(submission)) if submission else None
+        for task, marks in evaluation.run(run.pipeline, run.tasks):
+            if rows:
+                rows.write(task.row)
+            if report_file:
+                page.add(task, marks)
+            if submission_file:
+                entered.add(task.fields | task.row)
+        results = evaluation.results()
+        if report_file:
+            page.write(results, report_file)
+        if submission_file:
+            submission_file.write(entered.to_json())
+    return results
+
+
+def _show(results: "Results", stderr: bool) -> None:
+    from specvlm_cli.cli.printing import Printer
+    from specvlm_cli.grading import tables, wording
+
+    out = Printer(stderr=stderr)
+    out.text(wording.headline(results), style="bold")
+    out.text(wording.scope(results))
+    if results.methods:
+        for table in (tables.comparison(results), *tables.details(results)):
+            out.table(*table)
+    if remarks := list(wording.remarks(results)):
+        out.gap()
+        out.text(*remarks)
+
+
+def _check_distinct(row_files: list[Path | None], others: dict[str, Path | None]) -> None:
+    taken = {path.resolve() for path in row_files if path}
+    for flag, path in others.items():
+        if path and (path.is_file() or not path.exists()):
+            if path.resolve() in taken:
+                raise UsageError(f"--{flag} would write over {path}; give it another name")
+            taken.add(path.resolve())

@@ -1,0 +1,85 @@
+"""Running counts of how the methods worked."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Literal
+
+from specvlm_cli.data.records import Record, Search
+from specvlm_cli.data.tasks import Task
+from specvlm_cli.grading.entries import PREDICTION
+from specvlm_cli.grading.marking import RIGHT, Marks
+from specvlm_cli.methods.baselines import VERDICT_ALONE
+from specvlm_cli.methods.experts import is_unanimous
+
+ExpertsRight = Literal["majority", "minority", "none"]
+Situation = tuple[ExpertsRight, bool | None]  # and whether the verdict alone was right, if that is known
+
+
+@dataclass
+class SearchCounts:
+    questions: int = 0
+    searches: int = 0
+    turns: int = 0
+    drafted: int = 0
+    accepted: int = 0
+    stops: Counter[str] = field(default_factory=Counter)
+
+    def add(self, search: Search) -> None:
+        self.questions += 1
+        for sample in (search, *search.get("samples", ())):
+            self.searches += 1
+            self.turns += len(sample["turns"])
+            self.drafted += sum(turn.get("drafted", 0) for turn in sample["turns"])
+            self.accepted += sum(turn.get("accepted", 0) for turn in sample["turns"])
+            if "stop" in sample:
+                self.stops[sample["stop"]] += 1
+
+
+@dataclass
+class Counts:
+    rows: int = 0
+    failed: int = 0
+    failed_graded: int = 0
+    needs_review: int = 0
+    unclear: int = 0
+    unanimous: int = 0  # this and the following count graded rows
+    exited_early: int = 0
+    scorers: Counter[str] = field(default_factory=Counter)
+    in_pool: Counter[str] = field(default_factory=Counter)
+    selected: Counter[str] = field(default_factory=Counter)
+    situations: Counter[Situation] = field(default_factory=Counter)
+    recovered: Counter[Situation] = field(default_factory=Counter)  # those with a right prediction
+    search: SearchCounts = field(default_factory=SearchCounts)
+
+    def add(self, task: Task, marks: Marks | None) -> None:
+        record = task.record
+        self.rows += 1
+        if task.failed:
+            self.failed += 1
+            self.failed_graded += marks is not None
+            return
+        self.needs_review += record.get("needs_review", False)
+        if "search" in record:
+            self.search.add(record["search"])
+        if marks is None:
+            return
+        self.unclear += marks.unclear
+        candidates = record.get("candidates", [])
+        self.unanimous += len(candidates) > 1 and is_unanimous(candidates)
+        self.exited_early += "verdict" in record and record["verdict"].get("early_exit", False)
+        for candidate in candidates:
+            self.in_pool[candidate["model"]] += "selected" in candidate
+            self.selected[candidate["model"]] += candidate.get("selected", False)
+        if situation := situation_of(record, marks):
+            self.situations[situation] += 1
+            self.recovered[situation] += marks.scores[PREDICTION] >= RIGHT
+
+
+def situation_of(record: Record, marks: Marks) -> Situation | None:
+    """A cell of the paper's recovery table."""
+    if not (drafts := record.get("drafts")):
+        return None
+    right = sum(marks.is_right(draft["answer"]) for draft in drafts)
+    alone = marks.scores.get(VERDICT_ALONE)
+    experts: ExpertsRight = "majority" if 2 * right > len(drafts) else "minority" if right else "none"
+    return experts, None if alone is None else alone >= RIGHT

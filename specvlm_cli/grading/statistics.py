@@ -1,0 +1,86 @@
+"""95% intervals for scores in 0..1 and their paired differences, where rows of one image are not independent.
+
+Both kinds count the rows at their effective number, and use Student's t over the images.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from operator import mul
+from statistics import NormalDist
+from typing import NamedTuple
+
+_Z = NormalDist().inv_cdf(0.975)
+_T_OF_FEW = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776}
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
+    n: int
+
+    @property
+    def excludes_zero(self) -> bool:
+        return self.low > 0 or self.high < 0
+
+
+class _Moments(NamedTuple):
+    mean: float
+    mean_square: float
+    size: float  # how many independent rows would be as precise
+    t: float
+
+
+def mean_score(
+    scores: Sequence[float], images: Sequence[int], weights: Sequence[float] | None = None
+) -> Estimate:
+    """Wilson's interval, which keeps its width at scores of 0 and 1."""
+    mean, _, size, t = _moments(scores, images, weights)
+    centre = (size * mean + t * t / 2) / (size + t * t)
+    half = t * math.sqrt(size * max(mean * (1 - mean), 0) + t * t / 4) / (size + t * t)
+    return Estimate(mean, min(max(centre - half, 0.0), mean), max(min(centre + half, 1.0), mean), len(scores))
+
+
+def mean_difference(
+    differences: Sequence[float], images: Sequence[int], weights: Sequence[float] | None = None
+) -> Estimate:
+    """Bonett and Price's interval: one more win and one more loss, so that a few ties prove nothing."""
+    mean, mean_square, size, t = _moments(differences, images, weights)
+    centre = size * mean / (size + 2)
+    half = t * math.sqrt(((size * mean_square + 2) / (size + 2) - centre**2) / (size + 2))
+    low, high = max(centre - half, -1.0), min(centre + half, 1.0)
+    return Estimate(mean, min(low, mean), max(high, mean), len(differences))
+
+
+def t_quantile(freedom: int) -> float:
+    """The 97.5th percentile of Student's t, by Fisher's expansion."""
+    terms = (
+        _Z,
+        (_Z**3 + _Z) / 4,
+        (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / 96,
+        (3 * _Z**7 + 19 * _Z**5 + 17 * _Z**3 - 15 * _Z) / 384,
+    )
+    return _T_OF_FEW.get(freedom) or sum(term / freedom**power for power, term in enumerate(terms))
+
+
+def _moments(values: Sequence[float], images: Sequence[int], weights: Sequence[float] | None) -> _Moments:
+    weights = weights or [1.0] * len(values)
+    total = math.fsum(weights)
+    weighted = list(map(mul, weights, values))
+    mean = math.fsum(weighted) / total
+    mean_square = math.fsum(map(mul, weighted, values)) / total
+    if len(set(images)) == 1:  # then the interval is about questions on that image
+        images = range(len(values))
+    residuals: dict[int, float] = defaultdict(float)
+    for image, weight, value in zip(images, weights, values, strict=True):
+        residuals[image] += weight * (value - mean)
+
+    rows, clusters = len(values), len(residuals)
+    t = t_quantile(max(clusters - 1, 1))
+    spread = mean_square - mean**2
+    if spread < 1e-12:  # nothing shows how alike an image's rows are, so assume the worst
+        return _Moments(mean, mean_square, clusters, t)
+    variance = math.fsum(each**2 for each in residuals.values()) / total**2 * clusters / (clusters - 1)
+    row_variance = spread * rows / (rows - 1)
+    return _Moments(mean, mean_square, row_variance / max(variance, row_variance / rows), t)

@@ -1,0 +1,56 @@
+"""One setting at several values."""
+
+from typing import NamedTuple
+
+from specvlm_cli.configuration import with_changes
+from specvlm_cli.data.tasks import Task
+from specvlm_cli.errors import UsageError
+from specvlm_cli.methods.prompts import check_prompts
+from specvlm_cli.settings import Settings
+
+_FIELDS = Settings.__struct_fields__
+_OF_THE_SEARCH = _FIELDS[_FIELDS.index("search") : _FIELDS.index("metric")]
+# These belong to a whole run, or change no answer.
+_FIXED = frozenset(
+    {"preset", "cache", "device", "device_memory", "batch_size", "concurrency", "window", "trust_remote_code"}
+    | {"refresh", "max_cost", "models", "limit", "shard", "image_root", "also"}
+)
+
+
+class Sweep(NamedTuple):
+    option: str
+    variants: dict[str, Settings]  # by OPTION=VALUE
+
+    @property
+    def concerns_search(self) -> bool:
+        return self.option in _OF_THE_SEARCH
+
+
+def parse_sweep(text: str, settings: Settings) -> Sweep:
+    """From `experts=1,2,3`. A pool's models are joined with `+`."""
+    name, _, listed = text.partition("=")
+    option = name.strip().lstrip("-").lower().replace("-", "_")
+    values = list(dict.fromkeys(filter(None, map(str.strip, listed.split(",")))))
+    if len(values) < 2:
+        raise UsageError(f"--sweep takes a setting and two or more values, such as experts=1,2,3, not {text}")
+    if option in _FIXED:
+        raise UsageError(f"{option} cannot be swept; run once per value, and compare with --baseline")
+    variants = {
+        f"{option}={value}": with_changes(settings, **{option: _value(option, value)}) for value in values
+    }
+    for variant in variants.values():
+        check_prompts(variant)
+    return Sweep(option, variants)
+
+
+def unanswered(task: Task) -> Task:
+    """A copy without any stage's work, since a stage skips the rows that hold its output."""
+    found = {"image": task.record["image"]} if "image" in task.record else {}
+    row = {name: value for name, value in task.fields.items() if name.strip().lower() != "prediction"}
+    return Task(row | {"specvlm": found}, task.origin, task.root, task.size)
+
+
+def _value(option: str, text: str) -> object:
+    if option == "pool":
+        return text.split("+")
+    return None if text == "none" and option != "prophet" else text
