@@ -7,6 +7,7 @@ from specvlm_cli.backends.registry import backend_type
 from specvlm_cli.data.tasks import Task
 from specvlm_cli.errors import UsageError
 from specvlm_cli.methods import experts, verdict
+from specvlm_cli.methods.layout import layout_needs
 from specvlm_cli.methods.search.episode import prophet_of
 from specvlm_cli.methods.search.prophesy import prophesy
 from specvlm_cli.runtime.requests import Asking, Generate, Request, Score, Verify
@@ -68,6 +69,7 @@ def _verdict_needs(_: Sequence[Task], settings: Settings) -> Iterator[Need]:
     if not settings.verdict:
         raise UsageError("no verdict model is set; name one with --verdict, or choose a --preset")
     yield settings.verdict, Generate
+    yield from layout_needs(settings)
 
 
 def _search_needs(_: Sequence[Task], settings: Settings) -> Iterator[Need]:

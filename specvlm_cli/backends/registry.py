@@ -2,8 +2,11 @@
 
 from specvlm_cli.backends.base import Backend, Resources
 from specvlm_cli.backends.local.backend import LocalBackend
+from specvlm_cli.backends.ocr.backend import OcrBackend
+from specvlm_cli.backends.remote.compatible import OpenAIBackend
+from specvlm_cli.backends.remote.vllm import VllmBackend
 
-SCHEMES: dict[str, type[Backend]] = {}
+SCHEMES: dict[str, type[Backend]] = {"openai": OpenAIBackend, "vllm": VllmBackend, "ocr": OcrBackend}
 
 
 def backend_type(model: str) -> type[Backend]:

@@ -9,6 +9,7 @@ from specvlm_cli.methods.answers import after_thought, agreement, extract
 from specvlm_cli.methods.calls import generation, responses
 from specvlm_cli.methods.consensus import by_consensus
 from specvlm_cli.methods.experts import exits_early
+from specvlm_cli.methods.layout import layout_aid
 from specvlm_cli.methods.prompts import Prompts, prompts_for
 from specvlm_cli.runtime.requests import Asking, Generate, Message, Reply, ask, system, user
 from specvlm_cli.settings import Settings
@@ -41,7 +42,7 @@ def decide(task: Task, settings: Settings) -> Asking[None]:
 def _synthesize(task: Task, paths: list[Response], settings: Settings) -> Asking[Verdict]:
     model = str(settings.verdict)
     prompts = prompts_for(model, settings)
-    pictures, aids = _evidence(task, prompts, settings)
+    pictures, aids = yield from _evidence(task, prompts, settings)
     drafts = "\n".join(_present(path, number, prompts, settings) for number, path in enumerate(paths, 1))
     chat: tuple[Message, ...] = (
         user(*pictures, prompts.text("verdict", question=task.question, drafts=drafts, aids=aids)),
@@ -53,13 +54,17 @@ def _synthesize(task: Task, paths: list[Response], settings: Settings) -> Asking
     return Verdict(**written)
 
 
-def _evidence(task: Task, prompts: Prompts, settings: Settings) -> tuple[list[Picture], str]:
-    """The verdict's images, and the text that introduces all but the first."""
-    if not settings.verdict_image:
-        return [], ""
-    pictures, aids = [task.picture], ""
+def _evidence(task: Task, prompts: Prompts, settings: Settings) -> Asking[tuple[list[Picture], str]]:
+    """The verdict's images, and the text that introduces its aids."""
+    pictures, aids = [task.picture] if settings.verdict_image else [], ""
+    page = yield from layout_aid(task, settings)
+    if isinstance(page, Picture):
+        pictures.append(page)
+        aids += prompts.text("verdict_layout_image", number=len(pictures))
+    elif page:
+        aids += prompts.text("verdict_layout_text", text=page)
     turns = task.record["search"]["turns"] if "search" in task.record else []
-    if boxes := [turn["box"] for turn in turns if turn["box"]]:
+    if settings.verdict_image and (boxes := [turn["box"] for turn in turns if turn["box"]]):
         left, top, right, bottom = boxes[-1]
         pictures.append(task.picture.crop((left, top, right, bottom)))
         aids += prompts.text("verdict_crop", number=len(pictures))

@@ -1,0 +1,54 @@
+"""`ocr:rapidocr` answers `Read` requests, on the CPU."""
+
+from collections.abc import Generator, Mapping, Sequence
+from functools import cached_property
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from specvlm_cli.backends.base import Backend, Batch
+from specvlm_cli.backends.ocr.spacing import spaced_text
+from specvlm_cli.errors import RowError, UsageError
+from specvlm_cli.runtime.requests import Read, Reply, Request
+
+if TYPE_CHECKING:
+    from specvlm_cli.backends.ocr.reader import Reader
+
+OCR_MODEL = "ocr:rapidocr"
+# Raise it when a change to tiling or spacing corrects the results: every image is then read again.
+READER_VERSION = 1
+
+
+class OcrBackend(Backend):
+    can_score = False
+
+    def identity(self) -> Mapping[str, object] | None:
+        from importlib.metadata import version
+
+        # The package holds the weights.
+        return {"reader": READER_VERSION, "weights": version("rapidocr")} if find_spec("rapidocr") else None
+
+    def check(self, kinds: frozenset[type[Request]]) -> None:
+        if self.model != OCR_MODEL or kinds != {Read}:
+            raise UsageError(f"{self.model} cannot answer questions; for OCR, use --layout")
+        _ = self._reader
+
+    def run(self, requests: Sequence[Request]) -> Generator[Batch]:
+        for request in requests:
+            yield [(request, self._read(request))]
+
+    def _read(self, request: Request) -> Reply | RowError:
+        (picture,) = request.pictures()
+        try:
+            return Reply(spaced_text(self._reader.lines(picture.load())))
+        except RowError as error:
+            return error
+
+    @cached_property
+    def _reader(self) -> "Reader":
+        try:
+            import_module("onnxruntime")  # rapidocr would miss it only at the first image
+            from specvlm_cli.backends.ocr.reader import Reader
+        except ImportError as error:
+            raise UsageError(f'--layout needs an extra ({error}); run: pip install ".[layout]"') from error
+        return Reader()

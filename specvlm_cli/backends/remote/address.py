@@ -1,0 +1,70 @@
+"""Where a served model is, and which key may go there."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from specvlm_cli.errors import UsageError
+from specvlm_cli.settings import Settings
+
+OPENAI_URL = "https://api.openai.com/v1"
+
+_FORMS = "write openai:NAME, openai:NAME@BASE_URL or vllm:NAME@BASE_URL, with a URL like http://HOST:8000/v1"
+# A name may hold an @ of its own, as in `@cf/llava` or `org/model@main`.
+_BEFORE_URL = re.compile(r"@(?=[a-z]+://|[\w.-]+:\d+(?:/|$)|[^@]*/v1/?$|localhost\b|$)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Address:
+    name: str  # as the server knows the model
+    url: str  # fit to be shown
+    login: str = field(repr=False)  # `user:password`, from OPENAI_BASE_URL
+    key_variable: str | None  # None where only an input row names the server
+
+    def key(self) -> str:
+        key = os.environ.get(self.key_variable, "").strip() if self.key_variable else ""
+        if not (key.isascii() and key.isprintable()):
+            raise UsageError(f"{self.key_variable} holds a character that no key has; set it again")
+        return key
+
+
+def address_of(model: str, settings: Settings) -> Address:
+    scheme, _, rest = model.partition(":")
+    name, *urls = _BEFORE_URL.split(rest, maxsplit=1)
+    # Until the name is known to hold no credentials, no message repeats it.
+    if not name.strip() or "://" in name or not (urls or scheme == "openai"):
+        raise UsageError(f"{scheme}:... lacks its name or its URL; {_FORMS}")
+    if urls:
+        url, login = _split_login(urls[0], f"the URL in {scheme}:NAME@BASE_URL")
+        if login:
+            raise UsageError(
+                f"the URL in {scheme}:NAME@BASE_URL holds credentials, which every row would repeat; "
+                "use api_key_env, or put the URL in OPENAI_BASE_URL"
+            )
+    else:
+        url, login = _split_login(os.environ.get("OPENAI_BASE_URL") or OPENAI_URL, "OPENAI_BASE_URL")
+    variable = settings.for_model(model).api_key_env or f"{scheme.upper()}_API_KEY"
+    return Address(name, url, login, variable if not urls or _is_named(model, settings) else None)
+
+
+def _split_login(url: str, origin: str) -> tuple[str, str]:
+    try:
+        parts = urlsplit(url.strip())
+        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_valid = False
+    if (
+        not is_valid
+        or not re.fullmatch(r"[^\s?#]+", url.strip())
+        or "@" in parts.path
+        or not url.isprintable()
+    ):
+        raise UsageError(f"{origin} must be like http://HOST:8000/v1, with no ? or # part")
+    login, _, host = parts.netloc.rpartition("@")
+    return f"{parts.scheme}://{host}{parts.path.rstrip('/').removesuffix('/chat/completions')}", login
+
+
+def _is_named(model: str, settings: Settings) -> bool:
+    roles = (settings.verdict, settings.search, settings.prophet, settings.judge)
+    return model in (*settings.pool, *roles, *settings.models)
