@@ -10,21 +10,13 @@ from specvlm_cli.data.tasks import Task
 from specvlm_cli.errors import RowError, UsageError
 from specvlm_cli.grading import results
 from specvlm_cli.grading.counts import Counts
-from specvlm_cli.grading.entries import (
-    EARLY_EXIT,
-    LAST_RUN,
-    PREDICTION,
-    Entry,
-    average_entry,
-    entries_of,
-    prediction_entry,
-)
+from specvlm_cli.grading.entries import EARLY_EXIT, LAST_RUN, PREDICTION, SAMPLE_AVERAGE, Entry, entries_of
 from specvlm_cli.grading.last_run import LastRun
 from specvlm_cli.grading.ledger import Ledger
 from specvlm_cli.grading.marking import Marks, check_reference, has_answers, judge_needs, mark, scorer_name
 from specvlm_cli.grading.metrics import METRICS
 from specvlm_cli.grading.sweep import parse_sweep, unanswered
-from specvlm_cli.methods.baselines import BASELINES
+from specvlm_cli.methods.baselines import baselines_stage
 from specvlm_cli.pipeline import Pipeline
 from specvlm_cli.runtime.requests import Asking
 from specvlm_cli.settings import Settings
@@ -119,7 +111,7 @@ class Evaluation:
         predicted = {task for task in window if task.prediction is not None}
         predicting = [stage.unless(predicted.__contains__) for stage in self._predicting(settings)]
         grading = Stage("grade", grade, judge_needs, lambda task, _: task in marked)
-        pipeline.apply([*predicting, BASELINES, grading], window, settings)
+        pipeline.apply([*predicting, baselines_stage(pipeline.runner), grading], window, settings)
 
         for name, variant in swept.items():
             for task, marks in variant.items():
@@ -137,8 +129,9 @@ class Evaluation:
         marked: dict[Task, Marks] = {}
 
         def grade(twin: Task, settings: Settings) -> Asking[None]:
-            search = twin.record.get("search")
-            entry = average_entry(search) if search else prediction_entry(twin)
+            entries = entries_of(twin)
+            averaged = SAMPLE_AVERAGE in entries and "verdict" not in twin.record
+            entry = entries[SAMPLE_AVERAGE if averaged else PREDICTION]
             marked[originals[twin]] = yield from mark(twin, {name: entry}, settings)
 
         stages = [*self._predicting(settings), Stage("grade", grade, judge_needs)]

@@ -1,6 +1,8 @@
 """`specvlm evaluate`."""
 
+import gc
 import logging
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,6 +13,8 @@ from specvlm_cli.cli.dry_run import show_plan
 from specvlm_cli.cli.options import DryRun, Output, Source, Summary, with_settings
 from specvlm_cli.cli.running import Run, input_tasks, running
 from specvlm_cli.data.output import atomic_file, open_output
+from specvlm_cli.data.records import Row
+from specvlm_cli.data.tasks import Task
 from specvlm_cli.errors import UsageError
 from specvlm_cli.settings import Settings
 
@@ -51,6 +55,7 @@ def evaluate(
     if dry_run:
         show_plan(settings, lambda pipeline: evaluation.run(pipeline, input_tasks(source, None, settings)))
         return
+    gc.set_threshold(100_000)  # at its default, the collector scans each window of rows many times over
     failed_gates: list[str] = []
     try:
         with running(source, output, summary, settings) as run:
@@ -72,24 +77,39 @@ def _write_files(
     from specvlm_cli.grading.report import Report
     from specvlm_cli.grading.submissions import Submission
 
-    page, entered = Report(), Submission()
+    page, entries = Report(), Submission()
     with ExitStack() as stack:
         rows = stack.enter_context(open_output(output)) if output else None
         report_file = stack.enter_context(atomic_file(report)) if report else None
         submission_file = stack.enter_context(atomic_file(submission)) if submission else None
-        for task, marks in evaluation.run(run.pipeline, run.tasks):
+        tasks = _submittable(run.tasks) if submission else run.tasks
+        for task, marks in evaluation.run(run.pipeline, tasks):
             if rows:
                 rows.write(task.row)
             if report_file:
                 page.add(task, marks)
             if submission_file:
-                entered.add(task.fields | task.row)
+                entries.add(_entered(task))
         results = evaluation.results()
         if report_file:
             page.write(results, report_file)
         if submission_file:
-            submission_file.write(entered.to_json())
+            submission_file.write(entries.to_json())
     return results
+
+
+def _submittable(tasks: Iterator[Task]) -> Iterator[Task]:
+    """Tries each row as it is read, so that an unfit one is refused before the models work on it."""
+    from specvlm_cli.grading.submissions import Submission
+
+    trial = Submission()
+    for task in tasks:
+        trial.add(_entered(task))
+        yield task
+
+
+def _entered(task: Task) -> Row:
+    return task.row | task.fields | {"specvlm": task.record, "prediction": task.prediction}
 
 
 def _show(results: "Results", stderr: bool) -> None:

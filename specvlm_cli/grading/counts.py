@@ -6,7 +6,7 @@ from typing import Literal
 
 from specvlm_cli.data.records import Record, Search
 from specvlm_cli.data.tasks import Task
-from specvlm_cli.grading.entries import PREDICTION
+from specvlm_cli.grading.entries import CONSENSUS, PREDICTION
 from specvlm_cli.grading.marking import RIGHT, Marks
 from specvlm_cli.methods.baselines import VERDICT_ALONE
 from specvlm_cli.methods.experts import is_unanimous
@@ -36,19 +36,44 @@ class SearchCounts:
 
 
 @dataclass
+class ExitCounts:
+    """Of the graded rows. Late tokens are those of draft and verdict."""
+
+    unanimous: int = 0
+    exited: int = 0
+    finished: int = 0
+    tokens: int = 0
+    late_tokens: int = 0
+    late_tokens_of_unanimous: int = 0
+
+    def add(self, record: Record, marks: Marks) -> None:
+        tokens = marks.entries[PREDICTION].spend.tokens
+        self.tokens += tokens
+        if CONSENSUS not in marks.entries:
+            return
+        late = tokens - marks.entries[CONSENSUS].spend.tokens
+        unanimous = is_unanimous(record["candidates"])
+        exited = "verdict" in record and record["verdict"].get("early_exit", False)
+        self.unanimous += unanimous
+        self.exited += exited
+        self.finished += not exited
+        self.late_tokens += late
+        self.late_tokens_of_unanimous += late * unanimous
+
+
+@dataclass
 class Counts:
     rows: int = 0
     failed: int = 0
     failed_graded: int = 0
     needs_review: int = 0
     unclear: int = 0
-    unanimous: int = 0  # this and the following count graded rows
-    exited_early: int = 0
     scorers: Counter[str] = field(default_factory=Counter)
     in_pool: Counter[str] = field(default_factory=Counter)
     selected: Counter[str] = field(default_factory=Counter)
     situations: Counter[Situation] = field(default_factory=Counter)
     recovered: Counter[Situation] = field(default_factory=Counter)  # those with a right prediction
+    exits: ExitCounts = field(default_factory=ExitCounts)
     search: SearchCounts = field(default_factory=SearchCounts)
 
     def add(self, task: Task, marks: Marks | None) -> None:
@@ -64,10 +89,8 @@ class Counts:
         if marks is None:
             return
         self.unclear += marks.unclear
-        candidates = record.get("candidates", [])
-        self.unanimous += len(candidates) > 1 and is_unanimous(candidates)
-        self.exited_early += "verdict" in record and record["verdict"].get("early_exit", False)
-        for candidate in candidates:
+        self.exits.add(record, marks)
+        for candidate in record.get("candidates", ()):
             self.in_pool[candidate["model"]] += "selected" in candidate
             self.selected[candidate["model"]] += candidate.get("selected", False)
         if situation := situation_of(record, marks):

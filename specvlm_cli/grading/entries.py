@@ -1,9 +1,10 @@
 """What each method answered on one row, and what that took. All is read from the row itself."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
 
-from specvlm_cli.data.records import Record, Search, Usage
+from msgspec import Struct
+
+from specvlm_cli.data.records import Response, Search, Usage
 from specvlm_cli.data.tasks import Task
 from specvlm_cli.methods.answers import majority
 from specvlm_cli.methods.baselines import VERDICT_ALONE, reasoning_name
@@ -22,86 +23,67 @@ ANY_CORRECT = "any-correct"
 LAST_RUN = "last-run"
 
 
-class Spend(NamedTuple):
+class Spend(Struct, frozen=True, gc=False):
     tokens: int = 0
     cost: float = 0.0
 
+    def plus(self, usages: Iterable[Usage | None]) -> "Spend":
+        tokens, cost = self.tokens, self.cost
+        for usage in usages:
+            if usage:
+                tokens += usage["input"] + usage["output"]
+                cost += usage["cost"]
+        return Spend(tokens, cost)
 
-class Entry(NamedTuple):
+
+NOTHING = Spend()
+
+
+class Entry(Struct, gc=False):
     """Several answers score their mean, or for ANY_CORRECT their best."""
 
-    answers: tuple[str | None, ...]
-    spend: Spend = Spend()
+    answers: Sequence[str | None]
+    spend: Spend = NOTHING
     model: str | None = None  # set where one model answered in one call
 
 
 def entries_of(task: Task) -> dict[str, Entry]:
     record = task.record
-    predicted = prediction_entry(task)
-    entries = {PREDICTION: predicted}
-    if record.get("candidates"):
-        entries |= _pool_entries(record, predicted)
-    if "search" in record:
-        entries |= _search_entries(record["search"], followed="verdict" in record)
-    reasoned = {reasoning_name(draft["model"]): draft for draft in record.get("drafts", ())}
-    for name, reply in (record.get("baselines", {}) | reasoned).items():
-        entries[name] = Entry((reply["answer"],), _spend([reply.get("usage")]), reply["model"])
-    return entries
+    candidates, drafts = record.get("candidates", []), record.get("drafts", [])
+    verdict, search = record.get("verdict"), record.get("search")
+    answering = NOTHING.plus([each.get("usage") for each in candidates])
+    selecting = answering.plus([each.get("scoring_usage") for each in candidates])
+    drafting = selecting.plus([each.get("usage") for each in drafts])
+    deciding = drafting.plus([step.get("usage") for step in (verdict, search) if step])
 
-
-def prediction_entry(task: Task) -> Entry:
-    record = task.record
-    steps = (*record.get("drafts", ()), record.get("verdict"), record.get("search"))
-    usages = [*_selection_usages(record), *(step.get("usage") for step in steps if step)]
-    return Entry((task.prediction,), _spend(usages))
-
-
-def average_entry(search: Search) -> Entry:
-    samples = [search, *search.get("samples", ())]
-    return Entry(tuple(each["answer"] for each in samples), _spend(each.get("usage") for each in samples))
-
-
-def _pool_entries(record: Record, predicted: Entry) -> dict[str, Entry]:
-    candidates, drafts = record["candidates"], record.get("drafts", [])
-    entries = {
-        each["model"]: Entry((each["answer"],), _spend([each.get("usage")]), each["model"])
-        for each in candidates
-    }
-    verdict = record.get("verdict")
+    entries = {PREDICTION: Entry([task.prediction], deciding)}
+    entries |= {each["model"]: _single(each) for each in candidates}
+    entries |= {name: _single(each) for name, each in record.get("baselines", {}).items()}
+    entries |= {reasoning_name(each["model"]): _single(each) for each in drafts}
     if verdict and not verdict.get("early_exit") and verdict["model"] in entries:
         entries[VERDICT_ALONE] = entries[verdict["model"]]
-    if len(candidates) == 1:
-        return entries
-
-    answers = tuple(each["answer"] for each in candidates)
-    ranked, selecting = by_consensus(candidates), _selection_usages(record)
-    answering = _spend(each.get("usage") for each in candidates)
-    entries[MAJORITY] = Entry((majority(answers),), answering)
-    entries[CONSENSUS] = Entry((ranked[0]["answer"],), _spend(selecting))
-    entries[ANY_CORRECT] = Entry(answers, answering)
-    entries[EARLY_EXIT] = entries[CONSENSUS] if is_unanimous(candidates) else predicted
-    if experts := drafts or [each for each in ranked if each.get("selected")]:
-        drafting = _spend([*selecting, *(draft.get("usage") for draft in drafts)])
-        entries[EXPERT_MAJORITY] = Entry((majority(each["answer"] for each in experts),), drafting)
+    if len(candidates) > 1:
+        answers, ranked = [each["answer"] for each in candidates], by_consensus(candidates)
+        entries[MAJORITY] = Entry([majority(answers)], answering)
+        entries[CONSENSUS] = Entry([ranked[0]["answer"]], selecting)
+        entries[ANY_CORRECT] = Entry(answers, answering)
+        entries[EARLY_EXIT] = entries[CONSENSUS if is_unanimous(candidates) else PREDICTION]
+        if experts := drafts or [each for each in ranked if each.get("selected")]:
+            entries[EXPERT_MAJORITY] = Entry([majority(each["answer"] for each in experts)], drafting)
+    if search:
+        entries |= _search_entries(search, followed=bool(verdict))
     return entries
+
+
+def _single(reply: Response) -> Entry:
+    return Entry([reply["answer"]], NOTHING.plus([reply.get("usage")]), reply["model"])
 
 
 def _search_entries(search: Search, followed: bool) -> dict[str, Entry]:
-    entries = {SEARCH: Entry((search["answer"],), _spend([search.get("usage")]))} if followed else {}
-    if search.get("samples"):
-        average = entries[SAMPLE_AVERAGE] = average_entry(search)
-        entries[SAMPLE_MAJORITY] = Entry((majority(average.answers),), average.spend)
+    entries = {SEARCH: Entry([search["answer"]], NOTHING.plus([search.get("usage")]))} if followed else {}
+    if others := search.get("samples"):
+        answers = [each["answer"] for each in (search, *others)]
+        spend = NOTHING.plus(each.get("usage") for each in (search, *others))
+        entries[SAMPLE_AVERAGE] = Entry(answers, spend)
+        entries[SAMPLE_MAJORITY] = Entry([majority(answers)], spend)
     return entries
-
-
-def _selection_usages(record: Record) -> list[Usage | None]:
-    candidates = record.get("candidates", ())
-    return [usage for each in candidates for usage in (each.get("usage"), each.get("scoring_usage"))]
-
-
-def _spend(usages: Iterable[Usage | None]) -> Spend:
-    tokens, cost = 0, 0.0
-    for usage in filter(None, usages):
-        tokens += usage["input"] + usage["output"]
-        cost += usage["cost"]
-    return Spend(tokens, cost)

@@ -56,7 +56,7 @@ def mark(task: Task, entries: dict[str, Entry], settings: Settings) -> Asking[Ma
     """Each distinct answer is graded once. The judge is spared those that match a reference exactly."""
     judged = _is_judged(task, settings)
     metric = "exact" if judged else _metric(task, settings)
-    given = dict.fromkeys(answer for entry in entries.values() for answer in entry.answers)
+    given = {answer: None for entry in entries.values() for answer in entry.answers}
     answers = [answer for answer in given if answer and not answer.isspace()]
     try:
         by_answer = {answer: grade(metric, answer, task.fields) for answer in answers}
@@ -68,6 +68,9 @@ def mark(task: Task, entries: dict[str, Entry], settings: Settings) -> Asking[Ma
         by_answer |= {answer: float(bool(ruling)) for answer, ruling in zip(doubtful, rulings, strict=True)}
         marks.unclear = rulings.count(None)
     for name, entry in entries.items():
+        if len(entry.answers) == 1:
+            marks.scores[name] = by_answer.get(entry.answers[0] or "", 0.0)
+            continue
         scores = [by_answer.get(answer or "", 0.0) for answer in entry.answers]
         marks.scores[name] = max(scores) if name == ANY_CORRECT else sum(scores) / len(scores)
     return marks

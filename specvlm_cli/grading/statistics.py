@@ -4,14 +4,14 @@ Both kinds count the rows at their effective number, and use Student's t over th
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from operator import mul
 from statistics import NormalDist
 from typing import NamedTuple
 
 _Z = NormalDist().inv_cdf(0.975)
-_T_OF_FEW = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776}
+_T_OF_FEW = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571}
 
 
 class Estimate(NamedTuple):
@@ -65,22 +65,28 @@ def t_quantile(freedom: int) -> float:
 
 
 def _moments(values: Sequence[float], images: Sequence[int], weights: Sequence[float] | None) -> _Moments:
-    weights = weights or [1.0] * len(values)
+    rows = len(values)
+    weights = weights or [1.0] * rows
     total = math.fsum(weights)
     weighted = list(map(mul, weights, values))
     mean = math.fsum(weighted) / total
     mean_square = math.fsum(map(mul, weighted, values)) / total
-    if len(set(images)) == 1:  # then the interval is about questions on that image
-        images = range(len(values))
+    sizes = Counter(images)
+    if len(sizes) == 1:  # then the interval is about questions on that image
+        images, sizes = range(rows), Counter(range(rows))
     residuals: dict[int, float] = defaultdict(float)
     for image, weight, value in zip(images, weights, values, strict=True):
         residuals[image] += weight * (value - mean)
 
-    rows, clusters = len(values), len(residuals)
-    t = t_quantile(max(clusters - 1, 1))
-    spread = mean_square - mean**2
-    if spread < 1e-12:  # nothing shows how alike an image's rows are, so assume the worst
-        return _Moments(mean, mean_square, clusters, t)
-    variance = math.fsum(each**2 for each in residuals.values()) / total**2 * clusters / (clusters - 1)
-    row_variance = spread * rows / (rows - 1)
-    return _Moments(mean, mean_square, row_variance / max(variance, row_variance / rows), t)
+    # The design effect: how many rows are worth one independent row.
+    clusters, spread = len(sizes), mean_square - mean**2
+    measured = 1.0
+    if spread > 1e-12:
+        variance = math.fsum(each**2 for each in residuals.values()) / total**2 * clusters / (clusters - 1)
+        measured = max(variance / (spread / (rows - 1)), 1.0)
+    # While too few rows stand out to fill an image, they cannot show how alike its rows are: assume the worst.
+    worst = max(sum(size**2 for size in sizes.values()) / rows, measured)
+    doubt = math.exp(-2 * rows * spread / worst)
+    effect = doubt * worst + (1 - doubt) * measured
+    t = doubt * _Z + (1 - doubt) * t_quantile(max(clusters - 1, 1))  # only a measured variance needs t
+    return _Moments(mean, mean_square, rows / effect, t)

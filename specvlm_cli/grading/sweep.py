@@ -44,8 +44,9 @@ def parse_sweep(text: str, settings: Settings) -> Sweep:
 
 
 def unanswered(task: Task) -> Task:
-    """A copy without any stage's work, since a stage skips the rows that hold its output."""
-    found = {"image": task.record["image"]} if "image" in task.record else {}
+    """A copy without the stages' work, since a stage skips the rows that hold its output."""
+    inputs = ("image", "search") if "verdict" in task.record else ("image",)  # a verdict may read a search
+    found = {name: value for name, value in task.record.items() if name in inputs}
     row = {name: value for name, value in task.fields.items() if name.strip().lower() != "prediction"}
     return Task(row | {"specvlm": found}, task.origin, task.root, task.size)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from specvlm_cli.grading import entries
-from specvlm_cli.grading.counts import SearchCounts
+from specvlm_cli.grading.counts import ExitCounts, SearchCounts
 from specvlm_cli.grading.results import Results
 from specvlm_cli.grading.statistics import Estimate
 from specvlm_cli.methods.baselines import SEARCH_ALONE, VERDICT_ALONE, reasoning_name
@@ -79,28 +79,24 @@ def remarks(results: Results) -> Iterator[str]:
     counts = results.counts
     if counts.needs_review:
         yield f"Flagged needs_review: {counts.needs_review:,} of {counted(counts.rows, 'row')}."
-    if counts.unanimous and results.early_exit:
-        yield _early_exit(results, results.early_exit)
+    if counts.exits.unanimous and results.early_exit:
+        yield _early_exit(counts.exits, results.early_exit)
     if counts.search.searches:
         yield _search(counts.search)
 
 
-def _early_exit(results: Results, difference: Estimate) -> str:
-    counts, methods = results.counts, results.methods
-    spent, exited = methods[entries.PREDICTION].tokens, counts.exited_early
-    if not exited:
-        saving = f", save {1 - methods[entries.EARLY_EXIT].tokens / spent:.0%} of the tokens" if spent else ""
-        return (
-            f"--early-exit would stop on {counted(counts.unanimous, 'row')}{saving} "
-            f"and change the score by {lead(difference)}."
-        )
+def _early_exit(exits: ExitCounts, difference: Estimate) -> str:
     saving = ""
-    if spent and (finished := results.graded - counts.failed_graded - exited):
-        # As if their drafts and verdict had been as long as the other rows'.
-        skipped = (spent - methods[entries.CONSENSUS].tokens) * exited / finished
-        saving = f", saving about {skipped / (spent + skipped):.0%} of the tokens"
+    if not exits.exited:
+        if exits.tokens:
+            saving = f", save {exits.late_tokens_of_unanimous / exits.tokens:.0%} of the tokens"
+        rows = counted(exits.unanimous, "row")
+        return f"--early-exit would stop on {rows}{saving} and change the score by {lead(difference)}."
+    if exits.tokens and exits.finished:
+        skipped = exits.exited * exits.late_tokens / exits.finished  # if as long as the other rows' were
+        saving = f", saving about {skipped / (exits.tokens + skipped):.0%} of the tokens"
     return (
-        f"{counted(exited, 'row')} exited early{saving}. Only the skipped calls can tell what that cost "
+        f"{counted(exits.exited, 'row')} exited early{saving}. Only the skipped calls can tell what that cost "
         "in accuracy: --sweep early_exit=false,true makes them."
     )
 

@@ -1,13 +1,14 @@
 """Single-model answers that the pipeline itself does not ask for."""
 
-import os
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Literal, NamedTuple
 
 from specvlm_cli.data.tasks import Task
-from specvlm_cli.errors import RowError, UsageError
+from specvlm_cli.errors import RowError, SpecvlmError, UsageError
 from specvlm_cli.methods.calls import direct_request, response
 from specvlm_cli.runtime.requests import Asking, Generate, Peek
+from specvlm_cli.runtime.runner import Runner
 from specvlm_cli.settings import Settings
 from specvlm_cli.stages import Need, Stage
 
@@ -26,8 +27,26 @@ def reasoning_name(model: str) -> str:
     return f"reasoning:{model}"
 
 
-def _add_baselines(task: Task, settings: Settings) -> Asking[None]:
-    lacking = _lacking(task, settings)
+def baselines_stage(runner: Runner) -> Stage:
+    """Make one for each window, since a run gets to know models as it goes."""
+
+    @cache
+    def may_be_cached(model: str) -> bool:
+        try:
+            return runner.backend(model).identity() is not None
+        except SpecvlmError:  # another program's rows may name models in any way
+            return False
+
+    def method(task: Task, settings: Settings) -> Asking[None]:
+        lacking = _lacking(task, settings)
+        return _add(task, [each for each in lacking if each.asked_for or may_be_cached(each.model)], settings)
+
+    return Stage("baselines", method, _needs, _is_due)
+
+
+def _add(task: Task, lacking: list[_Baseline], settings: Settings) -> Asking[None]:
+    if not lacking:
+        return
     try:
         requests = [direct_request(task, each.model, each.purpose, settings) for each in lacking]
     except RowError:
@@ -66,8 +85,9 @@ def _is_due(task: Task, settings: Settings) -> bool:
         return False
     if settings.also:
         return True
-    embedded = str(task.fields.get("image"))[:5] == "data:"
-    return "candidates" in task.record and (embedded or os.path.isfile(task.record.get("image", "")))  # noqa: PTH113 (Path's own raises on a name too long)
+    # Looking for a picture that no stage has found would write a guess at its path into the row.
+    found = "image" in task.record or str(task.fields.get("image")).startswith("data:")
+    return found and "candidates" in task.record
 
 
 def _needs(tasks: Sequence[Task], settings: Settings) -> Iterator[Need]:
@@ -77,6 +97,3 @@ def _needs(tasks: Sequence[Task], settings: Settings) -> Iterator[Need]:
         for name, flag in ((VERDICT_ALONE, "verdict"), (SEARCH_ALONE, "search")):
             if name in settings.also and flag not in task.record and not getattr(settings, flag):
                 raise UsageError(f"--also {name} needs a model; name one with --{flag}")
-
-
-BASELINES = Stage("baselines", _add_baselines, _needs, _is_due)
