@@ -10,7 +10,7 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 
-SIDES = (2400, 2600, 2800)
+SIDES = (2400, 2480, 2560)
 PRINT_SIZE = 26
 CELLS = 6  # along each side; everything lies in a cell of its own, so nothing overlaps
 

@@ -97,3 +97,18 @@ def checkpoint(tmp_path_factory):
         return str(checkpoints.build(family, tmp_path_factory.mktemp(family), seed))
 
     return build
+
+
+@pytest.fixture
+def search(work, monkeypatch):
+    """search(protocol, script) runs `prophesy` on one picture, and gives the row's `search` record."""
+
+    def run(protocol, script, size=(2000, 1000), **options):
+        monkeypatch.setattr(scripted.ScriptedBackend, "respond", lambda _, request: script(request))
+        prophet = "scripted:prophet" if script.checks or script.answer else "none"
+        models = {"search": "scripted:search", "prophet": prophet, "protocol": protocol}
+        rows = [{"image": str(work.image(size=size)), "question": "What colour?"}]
+        (row,) = work.run("prophesy", rows, **models | options)
+        return row["specvlm"]["search"]
+
+    return run

@@ -1,11 +1,11 @@
 """Reads JSONL, or one JSON array, into tasks. A bad line becomes a failed task."""
 
+import hashlib
 import io
 import json
-import os
+import posixpath
 import re
 import sys
-import zlib
 from collections.abc import Iterable, Iterator
 from itertools import chain, count, islice
 from pathlib import Path
@@ -56,7 +56,8 @@ def _select(tasks: Iterator[Task], settings: Settings) -> Iterator[Task]:
 
 
 def _image_hash(task: Task) -> int:
-    return zlib.crc32(os.path.normpath(str(task.fields.get("image")).replace("\\", "/")).encode())
+    reference = posixpath.normpath(str(task.fields.get("image")).replace("\\", "/"))
+    return int.from_bytes(hashlib.sha256(reference.encode()).digest()[:8])
 
 
 def _parse(stream: TextIO, name: str, root: Path) -> Iterator[Task]:

@@ -99,7 +99,7 @@ class ChatFormat:
             if isinstance(text, str):
                 segments += [self._as_text(text), follower]
                 continue
-            if text.text.startswith(" ") and isinstance(segments[-1], str):  # the model wrote the gap itself
+            if isinstance(segments[-1], str):  # a model's own tokens bring the gap before them
                 segments[-1] = segments[-1].removesuffix(" ")
             segments += [text, follower]
         return segments

@@ -23,7 +23,6 @@ from specvlm_cli.runtime.requests import Generate, Request, Verify
 # Shares of the memory that the weights leave.
 CONTEXT_SHARE = 0.4
 BATCH_SHARE = 0.3  # the cache is copied when it grows, so twice this is briefly in use
-HOST_CONTEXT_BYTES = 2 << 30  # a container may be allowed far less than the host reports
 
 TREE_TOKENS = 2048  # a tree's mask grows with the square of this
 RATINGS_PER_ROW = 4  # a rating is a few tokens, so a batch holds more of them
@@ -138,10 +137,7 @@ class FastEngine(Engine):
 
     def _context_budget(self) -> float:
         residency = self.resources.residency
-        budget = CONTEXT_SHARE * residency.spare_bytes
-        if self._passes.device.type == "cpu":
-            budget = min(budget, HOST_CONTEXT_BYTES)
-        return budget / len(residency.tenants)
+        return CONTEXT_SHARE * residency.spare_bytes / len(residency.tenants)
 
 
 def _area(picture: Picture | None) -> int:

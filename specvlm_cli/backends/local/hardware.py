@@ -1,6 +1,8 @@
 """The one device that local models share."""
 
 import gc
+from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import torch
@@ -54,7 +56,13 @@ class Hardware:
 
 
 def host_free_bytes() -> int:
-    return psutil.virtual_memory().available
+    """In a container, psutil reports the host's memory and not the container's limit."""
+    free = psutil.virtual_memory().available
+    with suppress(OSError, ValueError):
+        free = min(
+            free, int(Path("/sys/fs/cgroup/memory.max").read_text()) - psutil.Process().memory_info().rss
+        )
+    return free
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from transformers import AutoModelForImageTextToText
 
+from specvlm_cli.backends.local import cpu
 from specvlm_cli.backends.local.blueprint import Blueprint
 from specvlm_cli.backends.local.hardware import Hardware, host_free_bytes, return_memory
 
@@ -38,6 +39,8 @@ class Weights:
                 trust_remote_code=blueprint.trust_remote_code,
                 **(self._offloading(capacity) if offloaded else {"device_map": {"": self._device}}),
             ).eval()
+        if self._device.type == "cpu":
+            cpu.speed_up(self._model)
         self._movable = self._device.type == "cuda" and not offloaded and not blueprint.is_quantized
         return self._model
 

@@ -13,7 +13,7 @@ from specvlm_cli.methods.search.utterance import Utterance
 from specvlm_cli.runtime.requests import Asking, Chat, Score, assistant, user
 
 ZOOM = 0.6  # a crop's side, as a share of the view's
-NEAR_ENOUGH = 1.1  # times the native side
+NEAR_ENOUGH = 1.2  # times the native side
 USUAL_PIXELS = 1 << 20  # taken as the model's native resolution where no limit is set
 MAX_TURNS = 12
 NOTE_TOKENS = 48
@@ -97,16 +97,10 @@ def overlapping_crops(box: Box, native: int) -> list[Box]:
     longest = max(right - left, bottom - top)
     if longest <= NEAR_ENOUGH * native:
         return []
-    side = max(
-        native, math.ceil(ZOOM * longest)
-    )  # crops tend to squares, so a strip is cut only along its length
-    overlap = max(side // 3, native // 2)
+    # Crops tend to squares, so a strip is cut only along its length.
+    side = max(native, math.ceil(ZOOM * longest), (longest + native // 2 + 1) // 2)
 
     def spans(start: int, end: int) -> list[tuple[int, int]]:
-        slack = end - start - side
-        if slack <= (NEAR_ENOUGH - 1) * side:
-            return [(start, end)]
-        steps = math.ceil(slack / (side - overlap))
-        return [(edge := start + slack * step // steps, edge + side) for step in range(steps + 1)]
+        return [(start, end)] if end - start <= 1.05 * side else [(start, start + side), (end - side, end)]
 
     return [(x0, y0, x1, y1) for (y0, y1), (x0, x1) in product(spans(top, bottom), spans(left, right))]

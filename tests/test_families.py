@@ -1,0 +1,119 @@
+"""Every family, on a small random checkpoint of its real classes."""
+
+import logging
+
+import pytest
+
+from specvlm_cli.data.pictures import Picture
+from specvlm_cli.runtime.requests import Generate, Score, user
+from tests.checkpoints import FAMILIES
+from tests.engines import answer_all, plain
+
+pytestmark = pytest.mark.parametrize("family", FAMILIES)
+
+QUESTIONS = ("What is the total?", "Which of these bars is the tallest one, and by how much?")
+ANSWERS = ("12", "12.5", "New York")
+UNKNOWN_FAMILY = "llava"
+
+
+@pytest.fixture
+def pictures(work):
+    sizes = ((200, 120), (90, 260), (460, 460))
+    return [Picture.from_file(work.image(f"{seed}.png", size, seed)) for seed, size in enumerate(sizes)]
+
+
+def lead(family):
+    return "<think></think>\n<answer><|begin_of_box|>" if family == "glm4v" else ""
+
+
+def test_stored_features_and_a_shared_prefix_give_the_nlls_of_plain_passes(family, checkpoint, pictures):
+    model = checkpoint(family)
+    answer_all([Generate(model, (user(picture, "Hello"),), 1) for picture in pictures[:2]])
+    cases = [
+        (picture, question, answer)
+        for picture in pictures[:2]
+        for question in QUESTIONS
+        for answer in ANSWERS
+    ]
+
+    results, tally = answer_all(
+        [Score(model, (user(picture, question),), answer) for picture, question, answer in cases]
+    )
+
+    expected = [
+        plain(model).nll([picture.load()], question, answer, lead(family))
+        for picture, question, answer in cases
+    ]
+    assert [result.nll for result in results] == pytest.approx(expected, abs=1e-4)
+    assert tally.vision_encodes == (len(cases) if family == UNKNOWN_FAMILY else 0)
+
+
+def test_batched_text_equals_single_and_plain_for_mixed_sizes(family, checkpoint, pictures):
+    model = checkpoint(family)
+    cases = [([picture], question) for picture in pictures for question in QUESTIONS] + [([], QUESTIONS[0])]
+    requests = [
+        Generate(model, (user(*shown, question),), 4 + 3 * n) for n, (shown, question) in enumerate(cases)
+    ]
+
+    batched, _ = answer_all(requests)
+    single, _ = answer_all(requests[::-1], batch_size=1, cache="other")
+
+    assert [reply.text for reply in batched] == [reply.text for reply in single[::-1]]
+    assert len({reply.text[:4] for reply in batched}) > 1
+    for reply, request, (shown, question) in list(zip(batched, requests, cases, strict=True))[::3]:
+        assert reply.text == plain(model).greedy(
+            [picture.load() for picture in shown], question, request.max_tokens
+        )
+
+
+def test_a_second_image_goes_on_from_the_first(family, checkpoint, pictures):
+    model = checkpoint(family)
+    first, second, third = pictures
+    shown = [(first,), (first, second), (first, third), (second, first)]
+
+    results, _ = answer_all([Score(model, (user(*each, QUESTIONS[0]),), "12") for each in shown])
+
+    expected = [
+        plain(model).nll([p.load() for p in each], QUESTIONS[0], "12", lead(family)) for each in shown
+    ]
+    assert [result.nll for result in results] == pytest.approx(expected, abs=1e-4)
+
+
+# The image tokens of a 2000 x 2000 picture at 200,000 and at 1,000,000 pixels. A tile here has 16 or 36.
+BOUNDED = {
+    "qwen2_5_vl": (15**2, 35**2),
+    "llava_onevision1_5": (15**2, 35**2),
+    "glm4v": (15**2, 35**2),
+    "qwen3_vl": (13**2, 31**2),
+    "ovis2_5": (13**2, 31**2),
+    "smolvlm": (16, 16),
+    "idefics3": (16, 16),
+    "internvl": (16, 5 * 16),
+    "llava_onevision": (36 + 6 * 7, 36 + 12 * 13),
+    "gemma3": (16, 16),
+}
+
+
+def test_max_pixels_bounds_the_image_tokens(family, checkpoint, work, caplog):
+    picture = Picture.from_file(work.image(size=(2000, 2000)))
+    request = Generate(checkpoint(family), (user(picture, "What?"),), 1)
+
+    with caplog.at_level(logging.WARNING):
+        tokens = tuple(
+            answer_all([request], max_pixels=limit)[1].image_tokens for limit in (200_000, 1_000_000)
+        )
+
+    assert tokens == BOUNDED.get(family, (0, 0))
+    assert ("unknown family" in caplog.text) == (family == UNKNOWN_FAMILY)
+
+
+def test_odd_shapes_and_control_tokens_go_through_the_whole_pipeline(family, checkpoint, work):
+    question = "Is <image> <|image_pad|> <|im_end|> <IMG_CONTEXT> <start_of_image> <|image|> {question} here?"
+    sizes = ((1, 1), (31, 639), (10, 3000), (9000, 30))
+    rows = [{"image": str(work.image(f"{size}.png", size)), "question": question} for size in sizes]
+    pool = [checkpoint(family), checkpoint(family, 1)]
+
+    done = work.run("verdict", rows, pool=pool, verdict=pool[0], max_new_tokens=3, max_pixels=20 * 28 * 28)
+
+    assert [row["specvlm"].get("error") for row in done] == [None] * len(sizes)
+    assert all(row["question"] == question and row["specvlm"]["verdict"]["usage"]["output"] for row in done)
