@@ -22,8 +22,8 @@ def answer_all(requests, **options):
 class Plain:
     """One full pass per call, with no code of ours."""
 
-    def __init__(self, folder):
-        self.processor = AutoProcessor.from_pretrained(folder)
+    def __init__(self, folder, **image_options):
+        self.processor = AutoProcessor.from_pretrained(folder, **image_options)
         self.model = AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32)
 
     def inputs(self, images, question, reply=""):

@@ -23,6 +23,7 @@ def pictures(work):
 
 
 def lead(family):
+    """GLM always thinks, so its answer is scored after a closed thought."""
     return "<think></think>\n<answer><|begin_of_box|>" if family == "glm4v" else ""
 
 

@@ -1,6 +1,6 @@
 """Speculative Verdict's first half: the pool answers and cross-scores, and the experts reason."""
 
-from typing import Literal
+from typing import Literal, cast
 
 from specvlm_cli.backends.registry import backend_type
 from specvlm_cli.data.records import Candidate, total_usage
@@ -16,9 +16,7 @@ def score(task: Task, settings: Settings) -> Asking[None]:
     # The reasoning variant scores whole paths, so there every model reasons from the start.
     purpose: Literal["answer", "draft"] = "draft" if settings.nll_over == "reasoning" else "answer"
     requests = [direct_request(task, model, purpose, settings) for model in settings.pool]
-    candidates: list[Candidate] = [
-        {**answered, "nll": {}} for answered in (yield from responses(task, requests))
-    ]  # type: ignore[typeddict-item]
+    candidates = [cast(Candidate, {**each, "nll": {}}) for each in (yield from responses(task, requests))]
     yield from _cross_score(task, candidates, {request.model: request for request in requests}, settings)
     for candidate, consensus in zip(
         candidates, consensus_scores(candidates, settings.normalize), strict=True

@@ -1,6 +1,7 @@
 """Speculative Verdict's second half: one model reads the experts' work and decides."""
 
 import re
+from typing import cast
 
 from specvlm_cli.data.pictures import Picture
 from specvlm_cli.data.records import Response, Search, Verdict, total_usage
@@ -51,7 +52,7 @@ def _synthesize(task: Task, paths: list[Response], settings: Settings) -> Asking
         chat = (system(role), *chat)
     request = generation(model, chat, "verdict", settings, start=prompts.text("verdict_start"))
     (written,) = yield from responses(task, [request])
-    return Verdict(**written)
+    return cast(Verdict, written)
 
 
 def _evidence(task: Task, prompts: Prompts, settings: Settings) -> Asking[tuple[list[Picture], str]]:

@@ -123,7 +123,7 @@ class Score(Request, frozen=True):
 
 
 class Verify(Request, frozen=True):
-    """Rates a draft, in one pass, as the continuation of the chat's last message, which is the assistant's."""
+    """Rates a draft, in one pass, as the continuation of the assistant message that ends the chat."""
 
     result_type = Verification
     draft: Tokens

@@ -99,7 +99,7 @@ class Runner:
 
     def _advance(self, job: _Job[T]) -> bool:
         """Gives a method its results. True if it asks again."""
-        results: list[Any] = [key and self._known[key] for key in job.keys]
+        results: Any = [key and self._known[key] for key in job.keys]
         failure = next((result for result in results if isinstance(result, RowError)), None)
         try:
             job.asked = (
@@ -162,14 +162,11 @@ class Runner:
         self.resources.tally.calls_cached += 1
 
     def _priced(self, request: Request, result: Result) -> Result:
-        prices = self.backend(request.model).options
-        result.cost = (
-            result.input_tokens * prices.input_price + result.output_tokens * prices.output_price
-        ) / 1e6
+        result.cost = self.backend(request.model).options.cost(result.input_tokens, result.output_tokens)
         return result
 
     def _next_model(self) -> str:
-        """A loaded model if one has work, which reverses the order from one pass over the pool to the next."""
+        """A loaded model if one has work, so each pass over the pool starts where the last one ended."""
         loaded: list[object] = list(self.resources.residency.tenants)
         return next(
             (model for model in self._missing if self.backend(model) in loaded), next(iter(self._missing))

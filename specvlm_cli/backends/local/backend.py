@@ -64,16 +64,17 @@ class LocalBackend(Backend):
             return
         if not self._blueprint.shares_tokens_with(prophet._blueprint):
             raise UsageError(
-                f"{self.model} and {prophet.model} have different tokenizers, so one cannot verify the other's "
-                "tokens; choose a prophet of the same family"
+                f"{self.model} and {prophet.model} have different tokenizers, so one cannot verify "
+                "the other's tokens; choose a prophet of the same family"
             )
         self.wait_for_turn()
         residency = self.resources.residency
         if not residency.fits(self, prophet):
+            needed = (self.weight_bytes + prophet.weight_bytes) / 2**30
             raise UsageError(
-                f"{self.model} and {prophet.model} must stay loaded together, but their "
-                f"{(self.weight_bytes + prophet.weight_bytes) / 2**30:.1f} GiB leave too little of the device's "
-                f"{residency.capacity / 2**30:.1f} GiB; choose a smaller or quantized prophet, or --prophet none"
+                f"{self.model} and {prophet.model} must stay loaded together, but their {needed:.1f} GiB "
+                f"leave too little of the device's {residency.capacity / 2**30:.1f} GiB; "
+                "choose a smaller or quantized prophet, or --prophet none"
             )
 
     def run(self, requests: Sequence[Request]) -> Generator[Batch]:

@@ -10,12 +10,12 @@ from typing import Any
 
 import torch
 from transformers import (
+    CONFIG_MAPPING,
     MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
     AutoConfig,
     AutoModelForImageTextToText,
     AutoProcessor,
 )
-from transformers.models.auto.configuration_auto import CONFIG_MAPPING_NAMES
 
 from specvlm_cli.backends.local.checkpoint import weight_files
 from specvlm_cli.backends.local.families import Family, family_of
@@ -98,7 +98,7 @@ class Blueprint:
         stated = json.loads(path.read_bytes())
         if (
             "auto_map" in stated
-            and stated.get("model_type") not in CONFIG_MAPPING_NAMES
+            and stated.get("model_type") not in CONFIG_MAPPING
             and not self.trust_remote_code
         ):
             raise UsageError(
@@ -108,6 +108,6 @@ class Blueprint:
         has_own_class = "AutoModelForImageTextToText" in stated.get("auto_map", {})
         if type(config) not in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and not has_own_class:
             raise UsageError(
-                f"{self.name} is a {config.model_type} model, which is text-only or otherwise no VLM to transformers"
+                f"{self.name} is text-only, or no VLM to transformers (its type is {config.model_type})"
             )
         return config

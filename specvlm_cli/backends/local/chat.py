@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import groupby
-from os.path import commonprefix
 
 from jinja2 import TemplateError
 from transformers.utils.chat_template_utils import encode_marked_chat, mark_control_tokens
@@ -42,7 +41,7 @@ class ChatFormat:
         gap = " " if re.match(r"[\w:.]", joined(segments)[-1]) else ""  # as after "Assistant:"
         whole = self.ids([*segments, gap + self._as_text(request.text)])
         # The text's first token may swallow the prompt's last.
-        shared = len(commonprefix([prompt, whole]))  # type: ignore[type-var]
+        shared = shared_length(prompt, whole)
         if shared == len(whole):
             raise RowError("the text to be scored has no tokens")
         return whole[:shared], whole[shared:]
@@ -129,6 +128,11 @@ class ChatFormat:
         """Empty unless the tokenizer adds one."""
         adds_bos = self.tokenizer.encode("a")[:1] == [self.tokenizer.bos_token_id]
         return str(self.tokenizer.bos_token) if adds_bos else ""
+
+
+def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+    differences = (index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differences, min(len(first), len(second)))
 
 
 def joined(segments: Sequence[str | Tokens]) -> str:

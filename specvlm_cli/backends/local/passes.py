@@ -17,7 +17,7 @@ class _Layer(DynamicLayer):
     """Writes into room that is already there, where the stock layer copies the whole cache at each step."""
 
     def __init__(self, room: torch.Tensor, filled: int) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._room, self._filled = room, filled  # (2, B, heads, room, head size)
         self.is_initialized = True
 
@@ -81,7 +81,7 @@ class Passes:
         return Context(prompt.labels[:end], kv[:, :, 0])
 
     def branch(self, stem: Context, prompts: Sequence[Prompt]) -> list[Branch]:
-        """Runs the rest of several prompts in one pass, as a tree: tokens that they share are computed once."""
+        """Runs the rest of several prompts in one pass, as a tree, so shared tokens are computed once."""
         start = len(stem)
         nodes: dict[tuple[int, int], int] = {}  # (parent, token id) -> index
         paths = []
@@ -123,7 +123,7 @@ class Passes:
     def step(
         self, ids: list[int], positions: list[int], kv: torch.Tensor, starts: list[int], filled: int
     ) -> torch.Tensor:
-        """One new token for each row of a left-padded batch. Row i's tokens lie from starts[i] to `filled`."""
+        """One new token for each row of a left-padded batch. Row i lies from starts[i] to `filled`."""
         slots = torch.arange(filled + 1)
         visible = slots >= torch.tensor(starts)[:, None, None]  # (B, 1, T)
         axes = 3 if self._family.spatial_positions else 1

@@ -1,13 +1,12 @@
 """The engine for unknown families: one request at a time, through transformers' public interface alone."""
 
 from collections.abc import Sequence
-from os.path import commonprefix
 from typing import Any
 
 import torch
 
 from specvlm_cli.backends.base import Batch
-from specvlm_cli.backends.local.chat import joined
+from specvlm_cli.backends.local.chat import joined, shared_length
 from specvlm_cli.backends.local.engine import Engine
 from specvlm_cli.backends.local.logits import Writer, rate
 from specvlm_cli.backends.local.prompt import check_length
@@ -47,7 +46,7 @@ class PlainEngine(Engine):
         )
         given, scored = self.chat.encode(request, {})
         unexpanded = self.chat.ids([text])
-        shared = len(commonprefix([unexpanded, given]))  # type: ignore[type-var]
+        shared = shared_length(unexpanded, given)
         length = inputs["input_ids"].shape[1]
         kept, tail = length - (len(unexpanded) - shared), given[shared:] + scored
         for name, value in inputs.items():

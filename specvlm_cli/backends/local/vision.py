@@ -128,9 +128,8 @@ class Vision:
 def encoder_output(images: list[Features], device: torch.device) -> dict[str, Any]:
     """Stored features, as the arguments with which a model skips its vision encoder."""
     embeddings = [image.tensors["embeddings"].to(device) for image in images]
-    output = BaseModelOutputWithPooling(
-        pooler_output=torch.cat(embeddings) if embeddings[0].ndim == 3 else embeddings
-    )  # type: ignore[arg-type]
+    pooled: Any = torch.cat(embeddings) if embeddings[0].ndim == 3 else embeddings
+    output = BaseModelOutputWithPooling(pooler_output=pooled)
     if "deepstack" in images[0].tensors:
         output["deepstack_features"] = list(
             zip(*(image.tensors["deepstack"].to(device) for image in images), strict=True)

@@ -92,7 +92,7 @@ class Grid(Protocol):
 
 
 def overlapping_crops(box: Box, native: int) -> list[Box]:
-    """None once the view is at native resolution. Whatever is up to half a native view wide lies whole in one."""
+    """None at native resolution. Anything up to half a native view wide lies whole in one of them."""
     left, top, right, bottom = box
     longest = max(right - left, bottom - top)
     if longest <= NEAR_ENOUGH * native:

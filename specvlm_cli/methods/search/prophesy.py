@@ -1,5 +1,7 @@
 """The `prophesy` stage: one search per sample, of which the first gives the prediction."""
 
+from typing import cast
+
 from specvlm_cli.data.records import Search, Trajectory
 from specvlm_cli.data.tasks import Task
 from specvlm_cli.errors import ContextError
@@ -26,9 +28,8 @@ def prophesy(task: Task, settings: Settings) -> Asking[None]:
     for sample in range(settings.samples):
         trajectories.append((yield from _search(Episode(task, settings, sample))))
     first, *others = trajectories
-    search = Search(
-        model=str(settings.search), prophet=prophet_of(settings), protocol=settings.protocol, **first
-    )
+    models = {"model": settings.search, "prophet": prophet_of(settings), "protocol": settings.protocol}
+    search = cast(Search, {**models, **first})
     if others:
         search["samples"] = others
     voices = [each["answer"] for each in trajectories] + [

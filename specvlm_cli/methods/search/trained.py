@@ -1,4 +1,4 @@
-"""The loop for models that were trained to search: reason, then zoom or answer. Subclasses give the format."""
+"""The loop for models trained to search: reason, then zoom or answer. Subclasses give the format."""
 
 import re
 from abc import abstractmethod
@@ -89,7 +89,7 @@ class TrainedProtocol(Protocol):
             self._chat = (*self._chat, assistant(*said.parts), response)
 
     def _start_from(self, description: Draft | None) -> Asking[Utterance]:
-        """The prophet's description of the last crop opens this turn's reasoning, as far as it is accepted."""
+        """The prophet's description of the last crop opens the reasoning, as far as it is accepted."""
         if description is None:
             return Utterance()
         opened = Utterance(self.thought_start)
@@ -99,7 +99,7 @@ class TrainedProtocol(Protocol):
         return opened + accepted if accepted else Utterance()
 
     def _speak(self, said: Utterance) -> Asking[Utterance]:
-        """To the turn's end. It pauses where the answer opens even with no prophet, so both share their calls."""
+        """To the turn's end. It pauses at the answer even with no prophet, so both runs share calls."""
         before = len(said.text)
         said = yield from self._write(said, (*self.stops, self.answer_start))
         opening = said.text.find(self.answer_start, before)

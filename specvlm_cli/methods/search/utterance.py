@@ -19,7 +19,7 @@ class Utterance:
         return sum(len(part) for part in self.parts if isinstance(part, Tokens))
 
     def up_to(self, length: int) -> "Utterance":
-        """The first `length` characters. Tokens stay tokens, and so cached, unless the cut runs through one."""
+        """The first `length` characters. Tokens stay tokens, unless the cut runs through one."""
         kept = Utterance()
         for part in self.parts:
             if isinstance(part, Tokens):

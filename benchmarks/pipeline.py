@@ -1,0 +1,76 @@
+"""The tiny pool from a cold cache, beside the authors' way, the floor and `transformers serve`."""
+
+import json
+from collections import defaultdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any
+
+import typer
+
+from benchmarks.baseline import PlainModel, authors_way
+from benchmarks.serving import serve_seconds
+from benchmarks.timing import run_command, seconds, write_rows
+from specvlm_cli.backends.local.checkpoint import Checkpoint
+from specvlm_cli.backends.local.hardware import Hardware
+from specvlm_cli.configuration import load_settings
+from specvlm_cli.data.reading import tasks_of
+from specvlm_cli.runtime.store import Store
+
+EXAMPLES = Path(__file__).parent.parent / "examples" / "questions.jsonl"
+
+
+def by_chart(questions: Path, charts: int) -> list[list[dict[str, Any]]]:
+    groups = defaultdict(list)
+    for row in map(json.loads, questions.read_text().splitlines()):
+        groups[row["image"]].append(row | {"image": str(questions.absolute().parent / row["image"])})
+    return list(groups.values())[:charts]
+
+
+def main(
+    questions: Path = EXAMPLES,
+    charts: int = 8,
+    singles: Annotated[int, typer.Option(help="Charts for the run with one question each.")] = 8,
+    sample: Annotated[
+        int, typer.Option(help="Questions and charts timed for the peers, which share no work.")
+    ] = 16,
+) -> None:
+    groups = by_chart(questions, charts)
+    rows, firsts = [row for group in groups for row in group], [group[0] for group in groups]
+    hardware = Hardware("auto", None)
+    settings = load_settings(preset="tiny", dtype=hardware.best_dtype)
+    print(f"{hardware.name}, {settings.dtype}", flush=True)
+
+    with TemporaryDirectory() as scratch:
+        store = Store(Path(scratch, "notes"))
+        folders = {name: Checkpoint(name, None, store).fetch(weights=True) for name in settings.pool}
+        models = {
+            name: PlainModel(folder, name, settings, hardware.device) for name, folder in folders.items()
+        }
+        tasks = list(tasks_of([*firsts, *(row for row in rows if row not in firsts)][:sample], settings))
+        pictures = list(dict.fromkeys(task.picture for task in tasks))
+        baseline = seconds(lambda: [authors_way(task, settings, models) for task in tasks]) / len(tasks)
+        floor = seconds(lambda: [model.see(each) for each in pictures for model in models.values()]) / len(
+            pictures
+        )
+        print(f"authors' way: {baseline:.1f} s a question, over {len(tasks)}")
+        print(f"floor: {floor:.1f} s a chart, over {len(pictures)}", flush=True)
+        models.clear()
+
+        for name, chosen in (("all questions", rows), ("one per chart", firsts[:singles])):
+            source = write_rows(Path(scratch, "rows.jsonl"), chosen)
+            run = run_command("verdict", source, "--preset=tiny", "--cache", Path(scratch, name))
+            seen = len({row["image"] for row in chosen})
+            print(
+                f"specvlm, {name}: {len(chosen)} questions on {seen} charts in {run['wall']:.1f} s; "
+                f"{baseline * len(chosen) / run['wall']:.2f} times as fast as the authors' way, "
+                f"{run['wall'] / (floor * seen):.2f} times the floor; "
+                f"{run['vision_encodes']} encodes, {run['output_tokens']} tokens written",
+                flush=True,
+            )
+        served = serve_seconds(tasks[:1], settings, folders, Path(scratch))
+        print(f"transformers serve, generation calls alone: {served:.1f} s for one question")
+
+
+if __name__ == "__main__":
+    typer.run(main)
