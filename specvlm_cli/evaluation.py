@@ -49,11 +49,11 @@ class Evaluation:
     ) -> None:
         if fail_under is not None and not 0 <= fail_under <= 1:
             raise UsageError(f"--fail-under takes a score from 0 to 1, such as 0.8, not {fail_under:g}")
-        self._settings = settings
         self._by = by
         self._fail_under = fail_under
         self._sweep = parse_sweep(sweep, settings) if sweep is not None else None
         self._variants = self._sweep.variants if self._sweep else {}
+        self._settings = self._sweep.completed(settings) if self._sweep else settings
         for each in (settings, *self._variants.values()):
             if each.metric is not None and each.metric not in METRICS:
                 raise UsageError(f"unknown metric {each.metric}; choose one of {', '.join(METRICS)}")

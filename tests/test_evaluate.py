@@ -6,7 +6,6 @@ import pytest
 
 from specvlm_cli.configuration import load_settings
 from specvlm_cli.data.reading import tasks_of
-from specvlm_cli.errors import UsageError
 from specvlm_cli.evaluation import Evaluation
 from specvlm_cli.grading import tables, wording
 from specvlm_cli.pipeline import Pipeline
@@ -14,6 +13,7 @@ from specvlm_cli.runtime.requests import Reply
 from tests import scripted
 from tests.conftest import parse
 from tests.scripted import FLAGS, ScriptedBackend, text_of
+from tests.searching import Script
 
 SCRIPTS = (
     "a=1 b=1 c=1 judge=1",
@@ -267,6 +267,12 @@ def test_searches_report_their_average_and_acceptance():
     ]
 
 
+def test_long_names_are_shortened_only_while_they_differ():
+    served = "vllm:org/big@http://localhost:8000/some/long/route/v1"
+    assert list(tables.short_names([served, "org/small"]).values()) == ["big", "small"]
+    assert list(tables.short_names([served, "org/big"]).values()) == [served, "org/big"]
+
+
 def test_costs_follow_the_models_prices(questions):
     results, _ = evaluate(questions, {"models": {"scripted:judge": {"input_price": 20}}})
     table = tables.comparison(results)
@@ -365,10 +371,23 @@ def test_a_baseline_of_other_rows_fails_the_gate(work):
     assert "nothing to check" in results.failed_gates[0]
 
 
-def test_a_search_model_without_a_pool_searches(work):
-    settings = load_settings(search="scripted:a")
-    with Pipeline(settings) as pipeline, pytest.raises(UsageError, match="no prophet is set"):
-        list(Evaluation(settings).run(pipeline, tasks_of(work.rows("Where?"), settings)))
+def script_searches(monkeypatch, script):
+    monkeypatch.setattr(ScriptedBackend, "respond", lambda _, request: script(request))
+
+
+def test_a_search_model_without_a_pool_searches(work, monkeypatch):
+    script_searches(monkeypatch, Script(["7", "8"]))
+    flags = {"pool": (), "search": "scripted:a", "prophet": "none", "also": "search-alone"}
+    results, _ = evaluate(work.rows("What?", answer=7), flags)
+    assert scores(results.methods) == {"prediction": (1, 1), "search-alone": (0, 1)}
+    assert "best single model, scripted:a without zooming" in wording.headline(results)
+
+
+def test_sweeping_the_prophet_searches_although_there_is_a_pool(work, monkeypatch):
+    script_searches(monkeypatch, Script(["8", ""], answer="7"))
+    flags = {"search": "scripted:a"}
+    results, _ = evaluate(work.rows("What?", answer=7), flags, sweep="prophet=none,scripted:prophet")
+    assert scores(results.sweep) == {"prophet=none": (0, 1), "prophet=scripted:prophet": (1, 1)}
 
 
 def test_ask_shows_who_said_what_and_obeys_no_escape_code(work):

@@ -1,6 +1,7 @@
 """95% intervals for scores in 0..1 and their paired differences, where rows of one image are not independent.
 
 Both kinds count the rows at their effective number, and use Student's t over the images.
+docs/evaluation.md gives their coverage in simulation.
 """
 
 import math
@@ -84,7 +85,7 @@ def _moments(values: Sequence[float], images: Sequence[int], weights: Sequence[f
     if spread > 1e-12:
         variance = math.fsum(each**2 for each in residuals.values()) / total**2 * clusters / (clusters - 1)
         measured = max(variance / (spread / (rows - 1)), 1.0)
-    # While too few rows stand out to fill an image, they cannot show how alike its rows are: assume the worst.
+    # Too few odd rows to fill an image cannot show how alike its rows are, so then assume the worst.
     worst = max(sum(size**2 for size in sizes.values()) / rows, measured)
     doubt = math.exp(-2 * rows * spread / worst)
     effect = doubt * worst + (1 - doubt) * measured

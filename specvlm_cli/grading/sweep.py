@@ -25,6 +25,11 @@ class Sweep(NamedTuple):
     def concerns_search(self) -> bool:
         return self.option in _OF_THE_SEARCH
 
+    def completed(self, settings: Settings) -> Settings:
+        """The main run needs its models too: where only the sweep names one, it takes the first value."""
+        unset = self.option in ("pool", "verdict", "search", "prophet") and not getattr(settings, self.option)
+        return next(iter(self.variants.values())) if unset else settings
+
 
 def parse_sweep(text: str, settings: Settings) -> Sweep:
     """From `experts=1,2,3`. A pool's models are joined with `+`."""

@@ -47,12 +47,11 @@ def method_labels(results: Results) -> dict[str, str]:
 
 
 def short_names(models: Sequence[str]) -> dict[str, str]:
-    """Long names lose their folder or server, as long as that tells them apart."""
-    short = {
-        model: model if len(model) <= NAME_WIDTH else model.partition("@")[0].rstrip("/").rpartition("/")[2]
-        for model in models
-    }
-    return short if len(set(short.values())) == len(short) else {model: model for model in models}
+    """If a name is too long, all lose their folder or server, as long as that tells them apart."""
+    short = {model: model.partition("@")[0].rstrip("/").rpartition("/")[2] for model in models}
+    if max(map(len, models), default=0) > NAME_WIDTH and len(set(short.values())) == len(short):
+        return short
+    return {model: model for model in models}
 
 
 def comparison(results: Results) -> Table:

@@ -13,16 +13,12 @@ def percent(share: float) -> str:
     return f"{100 * share:.1f}"
 
 
-def points(difference: float) -> str:
-    return f"{100 * difference:+z.1f}"
-
-
 def interval(score: Estimate) -> str:
     return f"{percent(score.low)}-{percent(score.high)}"
 
 
 def lead(difference: Estimate) -> str:
-    return f"{points(difference.value)} [{points(difference.low)}, {points(difference.high)}]"
+    return f"{100 * difference.value:+z.1f} [{100 * difference.low:+.1f}, {100 * difference.high:+.1f}]"
 
 
 def counted(number: int, noun: str) -> str:
@@ -96,8 +92,8 @@ def _early_exit(exits: ExitCounts, difference: Estimate) -> str:
         skipped = exits.exited * exits.late_tokens / exits.finished  # if as long as the other rows' were
         saving = f", saving about {skipped / (exits.tokens + skipped):.0%} of the tokens"
     return (
-        f"{counted(exits.exited, 'row')} exited early{saving}. Only the skipped calls can tell what that cost "
-        "in accuracy: --sweep early_exit=false,true makes them."
+        f"{counted(exits.exited, 'row')} exited early{saving}. Only the skipped calls can tell what that "
+        "cost in accuracy: --sweep early_exit=false,true makes them."
     )
 
 
