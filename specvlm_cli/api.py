@@ -1,15 +1,21 @@
-"""The stages as functions. Each takes rows and yields them, in order, as the command of its name writes them.
+"""The stages as functions. A stage yields its rows in order, as the command of its name writes them.
 
-Nothing runs until the result is iterated. A failed row has `row["specvlm"]["error"]`;
+It runs only as it is iterated. A failed row has `row["specvlm"]["error"]`;
 what would end the command is raised as a SpecvlmError.
 """
 
+from collections import deque
 from collections.abc import Iterable, Iterator
+from typing import Any
 
+from specvlm_cli.configuration import load_settings as load_settings
 from specvlm_cli.data.reading import tasks_of
 from specvlm_cli.data.records import Row
+from specvlm_cli.errors import SpecvlmError as SpecvlmError
+from specvlm_cli.evaluation import Evaluation
+from specvlm_cli.grading.results import Results
 from specvlm_cli.pipeline import Pipeline
-from specvlm_cli.settings import Settings
+from specvlm_cli.settings import Settings as Settings
 from specvlm_cli.stages import COMMANDS
 
 
@@ -27,6 +33,14 @@ def verdict(rows: Iterable[Row], settings: Settings) -> Iterator[Row]:
 
 def prophesy(rows: Iterable[Row], settings: Settings) -> Iterator[Row]:
     return _run("prophesy", rows, settings)
+
+
+def evaluate(rows: Iterable[Row], settings: Settings, **options: Any) -> Results:
+    """Runs at once, and gives the comparison. `options` are `by`, `sweep`, `baseline` and `fail_under`."""
+    evaluation = Evaluation(settings, **options)
+    with Pipeline(settings, piped=True) as pipeline:
+        deque(evaluation.run(pipeline, tasks_of(rows, settings)), maxlen=0)
+    return evaluation.results()
 
 
 def _run(command: str, rows: Iterable[Row], settings: Settings) -> Iterator[Row]:

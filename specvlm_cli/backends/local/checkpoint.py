@@ -111,12 +111,8 @@ def weight_files(folder: Path) -> list[Path]:
 def _is_whole(folder: Path) -> bool:
     """False after an interrupted download."""
     present = {path.name for path in weight_files(folder)}
-    shards = (
-        set(json.loads(index.read_bytes())["weight_map"].values()) for index in folder.glob("*.index.json")
-    )
-    return bool(present) and (
-        (len(present) == 1 and "-of-" not in min(present)) or any(each <= present for each in shards)
-    )
+    indexes = [json.loads(path.read_bytes())["weight_map"] for path in folder.glob("*.index.json")]
+    return any(set(index.values()) <= present for index in indexes) if indexes else bool(present)
 
 
 def _sha256(path: Path) -> str:

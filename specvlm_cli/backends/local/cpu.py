@@ -6,7 +6,7 @@ FEW_ROWS = 128  # above this both libraries are equally fast
 
 
 class _Linear(torch.nn.Linear):
-    """torch sends float32 products to MKL. On a few rows oneDNN takes half the time, or less, on AMD's cores."""
+    """torch sends float32 products to MKL. On a few rows, oneDNN is about twice as fast on AMD's cores."""
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         if not 0 < input.numel() <= FEW_ROWS * self.in_features:

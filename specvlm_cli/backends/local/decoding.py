@@ -1,6 +1,6 @@
 """Decodes a batch of prompts together, and drops each row as it ends."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -27,18 +27,22 @@ class _Row:
 
 
 def decode(
-    branches: Sequence[Branch], passes: Passes, vocabulary: Vocabulary
+    branches: list[Branch], passes: Passes, vocabulary: Vocabulary
 ) -> Iterator[tuple[Writer, Context | None]]:
-    """Yields each finished reply; a stepwise one comes with its context, for the next step to go on from."""
+    """Yields each finished reply; a stepwise one comes with its context, for the next step to go on from.
+
+    It empties `branches`, to free their caches.
+    """
     filled = max(len(branch.path) for branch in branches)
     kv = passes.room(len(branches), filled + GROWTH)  # (layers, 2, B, heads, room, head size)
-    rows = []
-    for index, branch in enumerate(branches):
+    logits = torch.cat([branch.logits for branch in branches])  # (B, V)
+    rows: list[_Row] = []
+    while branches:
+        branch = branches.pop(0)
         request, length = branch.prompt.request, len(branch.path)
         assert isinstance(request, Generate)
+        kv[:, :, len(rows), :, filled - length : filled] = branch.context().kv
         rows.append(_Row(branch.prompt, Writer(request, length, vocabulary), filled - length))
-        kv[:, :, index, :, filled - length : filled] = branch.context().kv
-    logits = torch.cat([branch.logits for branch in branches])  # (B, V)
 
     while True:
         logits = vocabulary.choosable(logits)

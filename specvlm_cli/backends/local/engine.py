@@ -22,31 +22,24 @@ class Engine(ABC):
         self.resources = resources
         self.chat = ChatFormat(blueprint)
         self.vocabulary = Vocabulary(model, blueprint)
-        self.batch_size = resources.settings.batch_size
+        self._most_that_fit: int | None = None
 
     def run(self, requests: Sequence[Request]) -> Generator[Batch]:
         """Running out of memory halves the batch, until a request that does not fit alone fails alone."""
         waiting = self.in_order(requests)
         while waiting:
-            chosen = self.next_batch(waiting)
+            chosen = self.next_batch(waiting)[: self._most_that_fit]
             batch = self._attempt(chosen)
             if batch is None and len(chosen) > 1:
-                self.batch_size = len(chosen) // 2
+                self._most_that_fit = len(chosen) // 2
                 continue
+            batch = batch or self._attempt(chosen)  # once more, now that the caches are empty
             if batch is None:
-                batch = self._attempt(chosen)  # now with empty caches
-            if batch is None:
-                self.batch_size = self.resources.settings.batch_size  # the fault was this request's
-                batch = [
-                    (
-                        chosen[0],
-                        RowError(
-                            f"{self.blueprint.name} ran out of memory on this row alone; lower --max-pixels"
-                        ),
-                    )
-                ]
-            answered = {id(request) for request, _ in batch}
-            waiting[: len(chosen)] = [request for request in chosen if id(request) not in answered]
+                self._most_that_fit = None  # the fault was this request's
+                problem = f"{self.blueprint.name} ran out of memory on this row alone; lower --max-pixels"
+                batch = [(chosen[0], RowError(problem))]
+            answered = {request for request, _ in batch}
+            waiting[: len(chosen)] = [request for request in chosen if request not in answered]
             yield batch
 
     def in_order(self, requests: Sequence[Request]) -> list[Request]:

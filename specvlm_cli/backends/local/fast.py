@@ -46,14 +46,10 @@ class FastEngine(Engine):
         return ordered
 
     def next_batch(self, waiting: Sequence[Request]) -> Sequence[Request]:
+        size = self.resources.settings.batch_size
         if isinstance(waiting[0], Generate):
-            return waiting[: self.batch_size]
-        size = (
-            self.batch_size * RATINGS_PER_ROW
-            if self.batch_size == self.resources.settings.batch_size
-            else self.batch_size
-        )
-        return list(takewhile(lambda request: not isinstance(request, Generate), waiting[:size]))
+            return waiting[:size]
+        return list(takewhile(lambda each: not isinstance(each, Generate), waiting[: size * RATINGS_PER_ROW]))
 
     def answer(self, requests: Sequence[Request]) -> Batch:
         prompts, batch = self._prompts(requests)

@@ -1,0 +1,94 @@
+"""The examples and the manual stay true."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+
+import pytest
+
+import specvlm_cli as specvlm
+from docs import make_commands
+from examples.make_posters import make_posters
+from tests.conftest import ROOT
+from tests.scripted import FLAGS, MODELS
+
+EXAMPLES = ROOT / "examples"
+
+
+@pytest.fixture
+def script(work, monkeypatch):
+    """Runs an example script, with the scripted backend behind `specvlm`."""
+    shim = work.folder / "specvlm"
+    shim.write_text(f'#!/bin/sh\nexec {shlex.join(work.command)} "$@"\n')
+    shim.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{work.folder}{os.pathsep}{os.environ['PATH']}")
+    return lambda name, *arguments: subprocess.run(
+        [EXAMPLES / name, *arguments, *FLAGS], capture_output=True, text=True
+    )
+
+
+def test_the_settings_file_drives_the_example_questions(work):
+    done = work.cli(
+        "evaluate",
+        EXAMPLES / "questions.jsonl",
+        "--config",
+        EXAMPLES / "specvlm.toml",
+        *FLAGS,
+        "--summary=s.json",
+    )
+
+    assert done.returncode == 0, done.stderr
+    assert "relaxed_accuracy" in done.stdout
+    assert json.loads((work.folder / "s.json").read_text())["methods"]["prediction"]["n"] == 8
+
+
+@pytest.mark.skipif(not shutil.which("jq"), reason="jq is not installed")
+def test_the_review_pipeline_lists_the_disputed_rows(work, script):
+    disputed = "Two? [a=1 b=2 c=3 judge=2]"
+
+    done = script("review.sh", work.file(work.rows("One? [a=1 b=1 c=1 judge=1]", disputed, id="q")))
+
+    assert (done.returncode, done.stdout) == (0, f"q\t{disputed}\t2\n")
+
+
+def test_the_nightly_script_gates_and_keeps_the_last_good_run(work, script):
+    source = work.file(work.rows(*(f"Bar {n}? [judge=1]" for n in range(4)), answer="1"))
+    last_good = work.folder / "nights" / "last-good.jsonl"
+    assert [script("nightly.sh", source, "nights").returncode for _ in range(2)] == [0, 0]
+    kept = last_good.read_bytes()
+
+    work.file(work.rows(*(f"Bar {n}? [judge=2]" for n in range(4)), answer="1"))
+
+    assert script("nightly.sh", source, "nights").returncode == 3
+    assert last_good.read_bytes() == kept
+
+
+def test_the_sample_posters_are_the_generators_first_two(tmp_path):
+    assert make_posters(tmp_path, 2).read_text() == (EXAMPLES / "posters" / "questions.jsonl").read_text()
+
+
+def test_the_python_api_chains_stages_and_grades(work):
+    settings = specvlm.load_settings(**MODELS, metric="exact", window=1)
+    rows = work.rows("One? [a=1 b=2 c=2 judge=2]", "Two? [a=2 b=1 c=1 judge=1]", answer=2)
+
+    decided = list(specvlm.verdict(specvlm.draft(specvlm.score(rows, settings), settings), settings))
+
+    assert [row["prediction"] for row in decided] == ["2", "1"]
+    assert "specvlm" not in rows[0]
+    assert specvlm.evaluate(decided, settings).summary()["methods"]["prediction"]["score"] == 0.5
+    with pytest.raises(specvlm.SpecvlmError, match="--search"):
+        list(specvlm.prophesy(rows, settings))
+
+
+def test_the_commands_page_is_current():
+    assert make_commands.PAGE.read_text() == make_commands.page(), "run `make docs`"
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+
+    assert [target for target in targets if not (page.parent / target).exists()] == []
