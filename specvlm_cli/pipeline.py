@@ -6,7 +6,7 @@ from typing import Self
 
 from specvlm_cli.backends.base import Resources
 from specvlm_cli.data.tasks import Task
-from specvlm_cli.errors import RowError
+from specvlm_cli.errors import RowError, UsageError
 from specvlm_cli.methods.prompts import check_prompts
 from specvlm_cli.runtime.requests import Request
 from specvlm_cli.runtime.residency import Residency
@@ -37,6 +37,7 @@ class Pipeline:
         self.settings = settings
         self.tally = Tally()
         self._piped = piped
+        self._told_of_kept_scores = False
         self._resources = Resources(settings, Store(settings.cache), Residency(), self.tally)
         self.runner = runner(self._resources, progress or Progress())
 
@@ -65,10 +66,12 @@ class Pipeline:
             yield window
 
     def apply(self, stages: Sequence[Stage], window: list[Task], settings: Settings | None = None) -> None:
-        """One stage ends for all rows before the next starts, so the batches are those of a pipe of stages."""
+        """A stage ends for all rows before the next starts, so the batches are those of a pipe."""
         settings = settings or self.settings
+        self._mention_kept_scores(stages, window, settings)
         needs: dict[str, frozenset[type[Request]]] = {}
         for stage in stages:
+            _leave_failed(stage, window, settings)
             if due := _due(stage, window, settings):
                 for model, kind in stage.needs(due, settings):
                     needs[model] = needs.get(model, frozenset()) | {kind}
@@ -98,6 +101,44 @@ class Pipeline:
                 self.tally.truncated += sum(bool(reply and reply.get("truncated")) for reply in replies)
         return window
 
+    def _mention_kept_scores(self, stages: Sequence[Stage], window: list[Task], settings: Settings) -> None:
+        if self._told_of_kept_scores or not settings.pool or not stages or stages[0].name != "score":
+            return
+        kept = (task for task in window if not task.failed and not stages[0].is_due(task, settings))
+        if any(_scored_otherwise(task, settings) for task in kept):
+            self._told_of_kept_scores = True
+            logger.info("rows already scored keep their own pool and experts; `score` chooses anew")
+
 
 def _due(stage: Stage, window: list[Task], settings: Settings) -> list[Task]:
     return [task for task in window if not task.failed and stage.is_due(task, settings)]
+
+
+def _leave_failed(stage: Stage, window: list[Task], settings: Settings) -> None:
+    """Rows that failed upstream stay so if this stage has no models, or others than the other rows had."""
+    due = _due(stage, window, settings)
+    if not due or not all(task.earlier_failure for task in due):
+        return
+    used = {model for task in window if not task.failed and not task.earlier_failure for model in _used(task)}
+    try:
+        named = {model for model, _ in stage.needs(due, settings)}
+        fitting = not used or not named or not named.isdisjoint(used)
+    except UsageError:
+        fitting = False
+    if not fitting:
+        for task in due:
+            task.stay_failed()
+
+
+def _used(task: Task) -> Iterator[str]:
+    record = task.record
+    parts = (*record.get("candidates", ()), record.get("verdict"), record.get("search"))
+    return (part["model"] for part in parts if part and "model" in part)
+
+
+def _scored_otherwise(task: Task, settings: Settings) -> bool:
+    if not (candidates := task.record.get("candidates")):
+        return False
+    selected = sum(bool(each.get("selected")) for each in candidates)
+    same_pool = tuple(each["model"] for each in candidates) == settings.pool
+    return not same_pool or selected != min(settings.experts, len(candidates))

@@ -7,14 +7,22 @@ With no script, a model's answer is a hash of its name and the question. Variabl
 
     SCRIPTED_LOG      a file that gets a JSON line for each load, unload and computed call
     SCRIPTED_ROOM     how many models fit the device (default: all)
-    SCRIPTED_DELAY    seconds that each batch takes
+    SCRIPTED_STALL    the number of the batch, from 1, that never ends; the log then says `stall`
+    SCRIPTED_KILL     the number of the file write or SQL statement at which the command kills itself
 """
 
 import json
 import os
 import re
+import resource
+import signal
+import subprocess
+import sys
 import time
 import zlib
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
 
 from specvlm_cli.backends.base import Backend
 from specvlm_cli.backends.registry import SCHEMES
@@ -26,6 +34,8 @@ from specvlm_cli.runtime.store import key_of
 POOL = ("scripted:a", "scripted:b", "scripted:c")
 MODELS = {"pool": POOL, "experts": 2, "verdict": "scripted:judge"}
 FLAGS = [*(f"--pool={model}" for model in POOL), "--experts=2", "--verdict=scripted:judge"]
+
+_batches = count(1)
 
 
 def text_of(request):
@@ -62,7 +72,9 @@ class ScriptedBackend(Backend):
             batch = requests[start : start + size]
             for request in batch:
                 self._log("call", kind=type(request).__name__, key=key_of(request), text=text_of(request))
-            time.sleep(float(os.environ.get("SCRIPTED_DELAY", 0)))
+            if str(next(_batches)) == os.environ.get("SCRIPTED_STALL"):
+                self._log("stall")
+                time.sleep(600)
             yield [(request, self._checked(request)) for request in batch]
 
     def respond(self, request):
@@ -104,9 +116,61 @@ class ScriptedBackend(Backend):
                 )
 
 
+def capped(memory=None, file_size=None):
+    """A `preexec_fn` that sets limits in bytes."""
+
+    def limit():
+        for kind, most in ((resource.RLIMIT_AS, memory), (resource.RLIMIT_FSIZE, file_size)):
+            if most is not None:
+                resource.setrlimit(kind, (most, most))
+
+    return limit
+
+
+@contextmanager
+def started(*arguments, variables=(), **options):
+    """The command in the background, with pipes. It does not outlive the block."""
+    defaults = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE) | {
+        "encoding": "utf-8",
+        "env": os.environ | dict(variables),
+        # A test run that is itself in the background ignores SIGINT, and its children would too.
+        "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    }
+    command = [sys.executable, "-m", "tests.scripted", *map(str, arguments)]
+    with subprocess.Popen(command, **defaults | options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@contextmanager
+def stalled(*arguments, batch=1):
+    """The command, once it holds the device and is stuck in that batch."""
+    log = Path(os.environ["SCRIPTED_LOG"])
+    with started(*arguments, variables={"SCRIPTED_STALL": str(batch)}) as process:
+        while not (log.exists() and '"event": "stall"' in log.read_text()):
+            assert process.poll() is None, process.stderr.read()
+            time.sleep(0.01)
+        yield process
+
+
+def _die_at(point):
+    steps = count(1)
+
+    def watch(frame, event, function):
+        is_step = event == "c_call" and function.__name__ in ("write", "execute", "mkdir", "fsync")
+        if is_step and next(steps) == point:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    sys.setprofile(watch)
+
+
 SCHEMES["scripted"] = ScriptedBackend
 
 if __name__ == "__main__":
     from specvlm_cli.cli.app import main
 
+    if "SCRIPTED_KILL" in os.environ:
+        _die_at(int(os.environ["SCRIPTED_KILL"]))
     main()

@@ -1,6 +1,5 @@
 """The `specvlm` command, and how it ends."""
 
-import errno
 import logging
 import os
 import signal
@@ -16,6 +15,7 @@ from specvlm_cli.cli.cache import cache
 from specvlm_cli.cli.evaluate import evaluate
 from specvlm_cli.cli.importing import import_
 from specvlm_cli.cli.stages import stage_command
+from specvlm_cli.data.output import NO_ROOM
 from specvlm_cli.errors import SpecvlmError
 
 logger = logging.getLogger(__name__)
@@ -33,7 +33,11 @@ for name, panel, purpose in (
     ),
     ("draft", "Speculative Verdict", "Have the experts write their reasoning."),
     ("verdict", "Speculative Verdict", "Have one model read the reasoning and give the prediction."),
-    ("prophesy", "Self-prophetic decoding", "Answer by zooming in, with a prophet that checks crops and drafts text."),
+    (
+        "prophesy",
+        "Self-prophetic decoding",
+        "Answer by zooming in, with a prophet that checks crops and drafts text.",
+    ),
 ):
     app.command(name, help=purpose)(stage_command(name, panel))
 app.command()(evaluate)
@@ -73,15 +77,16 @@ def main() -> None:
         logger.error("%s", error)
         status = error.exit_status
     except OSError as error:
-        logger.error(
-            "%s", f"{error}; free some space and run again" if error.errno == errno.ENOSPC else error
-        )
+        logger.error("%s%s", error, "; free some space and run again" if error.errno in NO_ROOM else "")
         status = 1
-    _leave(status if isinstance(status, int) else 0)
+    except MemoryError:
+        logger.error("out of memory; run again with a smaller --window")
+        status = 1
+    _leave(status if isinstance(status, int) else int(bool(status)))
 
 
 def _leave(status: int) -> None:
-    """Waits neither for requests still in flight nor for torch's slow teardown. All files are closed by now."""
+    """Waits neither for requests in flight nor for torch's slow teardown. All files are closed by now."""
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError):
             stream.flush()

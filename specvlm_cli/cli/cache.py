@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from specvlm_cli.cli.terminal import console, printable
-from specvlm_cli.configuration import chosen_cache
+from specvlm_cli.configuration import chosen_cache, suggestion
 from specvlm_cli.errors import UsageError
 from specvlm_cli.runtime.store import Store
 
@@ -37,6 +37,10 @@ def cache(
     if prune != bool(model or older_than is not None):
         raise UsageError("to remove entries, give --prune together with --model or --older-than")
     with closing(Store(folder or chosen_cache(config))) as store:
+        held = tuple(holding.model for holding in store.holdings()) if model else ()
+        for name in model or ():
+            if name not in held:
+                logger.warning("the cache holds nothing of %s%s", name, suggestion(name, held))
         if prune:
             logger.info("removed %d entries", store.prune(model or (), (older_than or 0) * 86400))
         holdings = store.holdings()

@@ -27,7 +27,9 @@ def show_plan(settings: Settings, work: Callable[[Pipeline], Iterable[object]]) 
     total = sum(estimate.cost for estimate in rehearsal.estimates.values())
     out = console()
     out.print(table)
-    out.print(f"\n{pipeline.tally.rows} rows. To fetch: {printable(', '.join(to_fetch)) or 'nothing'}.")
+    failing = f", of which {pipeline.tally.errors} will fail" if pipeline.tally.errors else ""
+    fetching = printable(", ".join(to_fetch)) or "nothing"
+    out.print(f"\nRows: {pipeline.tally.rows}{failing}. To fetch: {fetching}.")
     if total:
         out.print(f"Estimated cost: ${total:.4f}.")
     if busy:

@@ -1,14 +1,16 @@
 """`specvlm import`."""
 
-import os
 from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from specvlm_cli.configuration import chosen_cache
 from specvlm_cli.data.benchmarks import BENCHMARKS
+from specvlm_cli.data.output import is_stream, open_output
 from specvlm_cli.errors import RunError, UsageError
+from specvlm_cli.runtime.store import Store
 
 
 def import_(
@@ -31,7 +33,6 @@ def import_(
     limit: Annotated[int | None, typer.Option(min=0, metavar="N", help="Only the first N rows.")] = None,
 ) -> None:
     """Turn a downloaded benchmark into rows and a folder of images."""
-    from specvlm_cli.data.output import open_output
     from specvlm_cli.importing import import_benchmark
 
     if output and output.resolve() in map(Path.resolve, files):
@@ -49,8 +50,6 @@ def import_(
 
 def _default_images(output: Path | None) -> Path:
     """A saved file should outlive a cleared cache."""
-    from platformdirs import user_cache_path
-
-    if output and str(output) != "-" and (output.is_file() or not output.exists()):
+    if output and str(output) != "-" and not is_stream(output):
         return output.with_name(f"{output.stem}-images")
-    return Path(os.environ.get("SPECVLM_CACHE") or user_cache_path("specvlm"), "imported-images").expanduser()
+    return Store(chosen_cache(None)).folder / "imported-images"

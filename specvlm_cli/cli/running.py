@@ -13,10 +13,10 @@ import orjson
 import typer
 
 from specvlm_cli.cli import terminal
-from specvlm_cli.data.output import atomic_file
+from specvlm_cli.data.output import atomic_file, is_stream
 from specvlm_cli.data.reading import read_tasks
 from specvlm_cli.data.tasks import Task
-from specvlm_cli.errors import UsageError
+from specvlm_cli.errors import RunError, UsageError
 from specvlm_cli.pipeline import Pipeline
 from specvlm_cli.settings import Settings
 
@@ -35,6 +35,9 @@ def running(
     source: Path | None, output: Path | None, summary: Path | None, settings: Settings
 ) -> Iterator[Run]:
     """Ends with the summary, and with status 1 if a row failed."""
+    row_files = [path.resolve() for path in (source, output) if path]
+    if summary and not is_stream(summary) and summary.resolve() in row_files:
+        raise UsageError(f"--summary would write over {summary}; give it another name")
     tasks = input_tasks(source, output, settings)
     piped = _may_block(source, sys.stdin.fileno) or _may_block(output, sys.stdout.fileno)
     with ExitStack() as stack:
@@ -58,7 +61,18 @@ def input_tasks(source: Path | None, output: Path | None, settings: Settings) ->
     in_place = source and output and source.is_file() and output.is_file() and output.samefile(source)
     if in_place and (settings.limit is not None or settings.shard):
         raise UsageError("writing over the input with --limit or --shard would lose its other rows")
+    replaces_rows = output and not is_stream(output) and output.is_file() and output.stat().st_size
+    if replaces_rows and not settings.shard and _may_block(source, sys.stdin.fileno):
+        return _at_least_one(tasks, output)
     return tasks
+
+
+def _at_least_one(tasks: Iterator[Task], output: Path | None) -> Iterator[Task]:
+    """An empty pipe is all that we see of an earlier stage that failed."""
+    if (first := next(tasks, None)) is None:
+        raise RunError(f"no rows came through the pipe, so {output} stays as it was")
+    yield first
+    yield from tasks
 
 
 def _may_block(path: Path | None, standard_stream: Callable[[], int]) -> bool:

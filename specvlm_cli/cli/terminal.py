@@ -6,6 +6,7 @@ import re
 import sys
 import time
 import warnings
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from specvlm_cli.runtime.runner import Progress
@@ -38,7 +39,8 @@ class _Handler(logging.Handler):
         label = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
         line = label + printable(" ".join(record.getMessage().splitlines()))
         if not sys.stderr.isatty():
-            print(time.strftime("%Y-%m-%d %H:%M:%S"), line, file=sys.stderr, flush=True)
+            with suppress(OSError):  # a full log is no reason to stop the work
+                print(time.strftime("%Y-%m-%d %H:%M:%S"), line, file=sys.stderr, flush=True)
             return
         from tqdm import tqdm
 
@@ -49,6 +51,7 @@ class _Handler(logging.Handler):
 
 def take_over() -> None:
     """Sends our notices to stderr, and silences the libraries'. A variable that the user set wins."""
+    _fill_closed_streams()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     logger.handlers = [_Handler()]
@@ -61,6 +64,14 @@ def take_over() -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+
+
+def _fill_closed_streams() -> None:
+    """A daemon may start us without them. Rows must not vanish, so writing to this stdout fails."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            access = os.O_WRONLY if name == "stderr" else os.O_RDONLY
+            setattr(sys, name, os.fdopen(os.open(os.devnull, access), mode))
 
 
 def progress() -> Progress:

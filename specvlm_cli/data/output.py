@@ -1,10 +1,14 @@
 """Writes rows to stdout, or to a file that is replaced only once it is complete."""
 
+import errno
 import os
 import shutil
+import socket
 import sys
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,50 +17,94 @@ import msgspec
 from specvlm_cli.data.records import Row
 from specvlm_cli.errors import RunError
 
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+_STREAM_FOLDERS = (Path("/dev"), Path("/dev/fd"))
+# Shards on several hosts may share a folder, and a process id means something on one host only.
+_PARTIAL = f"{zlib.crc32(os.fsencode(socket.gethostname())):08x}.partial"
+
 
 class RowWriter:
-    def __init__(self, stream: BinaryIO) -> None:
+    def __init__(self, stream: BinaryIO, name: Path | str) -> None:
         self._stream = stream
+        self._name = name
 
     def write(self, row: Row) -> None:
-        self._stream.write(msgspec.json.encode(row) + b"\n")
-        self._stream.flush()  # the next stage of a pipe must not wait for our next window
+        with _writing(self._name):
+            self._stream.write(msgspec.json.encode(row) + b"\n")
+            self._stream.flush()  # the next stage of a pipe must not wait for our next window
 
 
 @contextmanager
 def open_output(path: Path | None) -> Iterator[RowWriter]:
     """No path, or `-`, means stdout."""
     if path is None or str(path) == "-":
-        yield RowWriter(sys.stdout.buffer)
+        yield RowWriter(sys.stdout.buffer, "stdout")
     else:
         with atomic_file(path) as file:
-            yield RowWriter(file)
+            yield RowWriter(file, path)
 
 
 @contextmanager
 def atomic_file(path: Path) -> Iterator[BinaryIO]:
     """Opens at once, so that a bad path fails before the work; `path` changes only if the block ends well."""
-    if path.exists() and not path.is_file():  # /dev/null or a named pipe must not be replaced
-        with _create(path, path) as file:
+    if is_stream(path):
+        with _opened(path, path, append=True) as file:
             yield file
         return
     target = path.resolve()
-    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
+    _remove_abandoned(target.parent)
+    partial = target.with_name(f".{target.name}.{os.getpid()}.{_PARTIAL}")
     try:
-        with _create(partial, path) as file:
+        with _opened(partial, path) as file:
             if target.exists():
                 shutil.copymode(target, partial)
             yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(target)
+            with _writing(path):
+                file.flush()
+                os.fsync(file.fileno())
+        with _writing(path):
+            partial.replace(target)
     finally:
-        if partial.exists():
+        with suppress(OSError):
             partial.unlink()
 
 
-def _create(path: Path, name: Path) -> BinaryIO:
+def is_stream(path: Path) -> bool:
+    """A named pipe must not be replaced, nor the log that /dev/stderr leads to."""
+    return path.exists() and (not path.is_file() or path.parent in _STREAM_FOLDERS)
+
+
+@cache
+def _remove_abandoned(folder: Path) -> None:
+    """What killed runs left."""
+    for partial in folder.glob(f".*.{_PARTIAL}"):
+        import psutil
+
+        with suppress(OSError, ValueError):
+            if not psutil.pid_exists(int(partial.name.split(".")[-3])):
+                partial.unlink()
+
+
+@contextmanager
+def _opened(path: Path, name: Path, append: bool = False) -> Iterator[BinaryIO]:
+    with _writing(name):
+        file = path.open("ab" if append else "wb")
     try:
-        return path.open("wb")
+        yield file
+        with _writing(name):
+            file.close()
+    finally:
+        with suppress(OSError):  # closing tries a failed write again
+            file.close()
+
+
+@contextmanager
+def _writing(name: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:  # the reader has all it wants, so the command ends quietly
+        raise
     except OSError as error:
-        raise RunError(f"cannot write {name}: {error.strerror}") from error
+        remedy = "; free some space and run again" if error.errno in NO_ROOM else ""
+        raise RunError(f"cannot write {name}: {error.strerror}{remedy}") from error

@@ -2,10 +2,11 @@
 
 import io
 import math
+import struct
+import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import lru_cache
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -14,14 +15,22 @@ from specvlm_cli.data.pictures import Crop, Picture, Size, Source
 from specvlm_cli.errors import RowError
 
 MAX_PIXELS = 2 * 89_478_485  # where Pillow refuses a file, from its header alone
+KEPT_PIXELS = 1 << 27  # 512 MiB, or four 8K photos
+KEPT_PICTURES = 16
+
+_kept: dict[Source, Image.Image] = {}  # least recently used first
+_keeping = threading.Lock()
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 def render(picture: Picture) -> Image.Image:
-    image = _decode(picture.source)
+    image = _original(picture.source)
     for edit in picture.edits:
         if isinstance(edit, Crop):
+            left, top, right, bottom = edit.box
+            if not (0 <= left < right <= image.width and 0 <= top < bottom <= image.height):
+                raise RowError(f"the box {list(edit.box)} is not within the image's {image.size} pixels")
             image = image.crop(edit.box)
         else:
             image = image.resize(edit.size, Image.Resampling[edit.filter.upper()])
@@ -29,7 +38,7 @@ def render(picture: Picture) -> Image.Image:
 
 
 def upright_size(picture: Picture) -> Size:
-    return _decode(picture.source).size
+    return _original(picture.source).size
 
 
 def within_area(image: Image.Image, pixels: int) -> Image.Image:
@@ -47,10 +56,33 @@ def area(source: Source) -> int:
         return image.width * image.height
 
 
-@lru_cache(maxsize=8)  # a search crops one original many times
+def _original(source: Source) -> Image.Image:
+    """The latest are kept, since a search crops one original many times."""
+    with _keeping:
+        image = _kept.pop(source, None)
+    if image is None:
+        image = _decode(source)
+    with _keeping:
+        room = KEPT_PIXELS - image.width * image.height
+        while _kept and (
+            len(_kept) >= KEPT_PICTURES or sum(i.width * i.height for i in _kept.values()) > room
+        ):
+            del _kept[next(iter(_kept))]
+        _kept[source] = image
+    return image
+
+
 def _decode(source: Source) -> Image.Image:
     with _opened(source.content) as image:
-        return _opaque_rgb(ImageOps.exif_transpose(image))
+        image.load()
+        with suppress(SyntaxError, TypeError, ValueError, struct.error):  # broken EXIF spoils no pixel
+            ImageOps.exif_transpose(image, in_place=True)
+        upright = _opaque_rgb(image)
+    upright.info.clear()  # or a colour profile or an orientation would be saved with the new pixels
+    # Results are cached under the digest, so other pixels would spoil them for good.
+    if isinstance(source.content, Path) and Picture.from_file(source.content).source != source:
+        raise RowError(f"image {source.content} changed during the run; run again")
+    return upright
 
 
 @contextmanager
@@ -66,6 +98,8 @@ def _opened(source: Path | bytes) -> Iterator[Image.Image]:
         raise RowError(f"{name} is over the limit of {MAX_PIXELS:,} pixels; scale it down") from error
     except UnidentifiedImageError as error:
         raise RowError(f"{name} is damaged or in an unknown format; save it as PNG or JPEG") from error
+    except MemoryError as error:
+        raise RowError(f"{name} is too large for the memory that is left; scale it down") from error
     except Exception as error:  # Pillow's decoders raise many kinds on a damaged file
         raise RowError(f"{name} cannot be decoded: {error}") from error
 
@@ -75,8 +109,10 @@ def _opaque_rgb(image: Image.Image) -> Image.Image:
         image = _eight_bit(image)
     if not image.has_transparency_data:
         return image.convert("RGB")
-    white = Image.new("RGBA", image.size, "white")
-    return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
+    layer = image if image.mode == "RGBA" else image.convert("RGBA")
+    sheet = Image.new("RGB", image.size, "white")
+    sheet.paste(layer, mask=layer)
+    return sheet
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:
@@ -86,4 +122,7 @@ def _eight_bit(image: Image.Image) -> Image.Image:
     assert isinstance(brightest, float)
     ranges = {"F": (1, 255, 65535), "I": (255, 65535)}.get(image.mode, (65535,))
     white = next((top for top in ranges if brightest <= top), brightest)
-    return grey.point(lambda value: value * (255 / white) + 0.5).convert("L")
+    scaled = grey.point(lambda value: value * (255 / white) + 0.5).convert("L")
+    if "transparency" in image.info:
+        scaled.info["transparency"] = round(image.info["transparency"] * 255 / white)
+    return scaled

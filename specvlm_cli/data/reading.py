@@ -7,9 +7,9 @@ import posixpath
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from itertools import chain, count, islice
+from itertools import islice
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from specvlm_cli.data.records import Row
 from specvlm_cli.data.tasks import Task
@@ -21,6 +21,7 @@ MAX_ARRAY_CHARS = 512 << 20
 MAX_NESTING = 200
 
 _ARRAY_START = re.compile(r"\s*\[\s*(\{|\]|$)")
+_NO_COMMA_BEFORE_ROW = re.compile(r"[^\n]*[^\s\[,:][^\S\n]*\n\s*\{")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
@@ -62,30 +63,31 @@ def _image_hash(task: Task) -> int:
 
 def _parse(stream: TextIO, name: str, root: Path) -> Iterator[Task]:
     with stream:
-        lines = _numbered_lines(stream)
-        first = next(lines, None)
-        if first is None:
-            return
-        if "\0" in first[1]:
+        number, first = 1, stream.readline(MAX_LINE_CHARS + 1)
+        while first.isspace():
+            number, first = number + 1, stream.readline(MAX_LINE_CHARS + 1)
+        if "\0" in first:
             raise UsageError(
                 f"{name} is not UTF-8 text; save it as UTF-8, or convert a benchmark with `import`"
             )
-        if _ARRAY_START.match(first[1]):
-            yield from _array_tasks("\n" * (first[0] - 1) + first[1] + _rest(stream, name), name, root)
-        else:
-            yield from (_line_task(line, f"{name}:{number}", root) for number, line in chain([first], lines))
+        if _ARRAY_START.match(first):
+            rest = _rest(stream, name)
+            if not _NO_COMMA_BEFORE_ROW.match(first[-100:] + rest[:100]):  # else JSONL with a bad first line
+                yield from _array_tasks("\n" * (number - 1) + first + rest, name, root)
+                return
+            stream = io.StringIO(rest)
+        for place, line in enumerate(_lines(first, stream), number):
+            if not line.isspace():
+                yield _line_task(line, f"{name}:{place}", root)
 
 
-def _numbered_lines(stream: TextIO) -> Iterator[tuple[int, str]]:
-    for number in count(1):
+def _lines(line: str, stream: TextIO) -> Iterator[str]:
+    """That line and the stream's others. Of one over the limit, only the start is kept."""
+    while line:
+        yield line
+        while len(line) > MAX_LINE_CHARS and not line.endswith("\n"):
+            line = stream.readline(MAX_LINE_CHARS + 1)
         line = stream.readline(MAX_LINE_CHARS + 1)
-        if not line:
-            return
-        if len(line) > MAX_LINE_CHARS and not _ARRAY_START.match(line):
-            while (rest := stream.readline(1 << 20)) and not rest.endswith("\n"):
-                pass
-        if not line.isspace():
-            yield number, line
 
 
 def _rest(stream: TextIO, name: str) -> str:
@@ -107,39 +109,42 @@ def _array_tasks(text: str, name: str, root: Path) -> Iterator[Task]:
 
 
 def _line_task(line: str, origin: str, root: Path) -> Task:
-    line = line.lstrip("\ufeff")  # files joined with cat keep their byte-order marks
+    if len(line) > MAX_LINE_CHARS:
+        error = RowError(f"the row is over the limit of {MAX_LINE_CHARS >> 20} MiB; give the image as a path")
+        return Task.unreadable(line[:1000], origin, error)
+    line = line.lstrip("\ufeff").rstrip("\n")  # files joined with cat keep their byte-order marks
     try:
         return Task(_row(line), origin, root, len(line))
     except RowError as error:
-        text = line[:1000] if len(line) > MAX_LINE_CHARS else line.rstrip("\n")
-        return Task.unreadable(text.encode(errors="backslashreplace").decode(), origin, error)
+        return Task.unreadable(line, origin, error)
 
 
 def _row(line: str) -> Row:
-    if len(line) > MAX_LINE_CHARS:
-        raise RowError(f"the line is over the limit of {MAX_LINE_CHARS >> 20} MiB; give the image as a path")
-    if not line.isascii() and _SURROGATE.search(line):
-        raise RowError("the line is not UTF-8; save the file as UTF-8")
     too_deep = RowError(f"the row is nested deeper than the limit of {MAX_NESTING}")
     try:
         row = json.loads(line)  # unlike orjson, it keeps long integers and reads the NaN that pandas writes
     except RecursionError as error:
         raise too_deep from error
     except ValueError as error:
-        reason = f"{error.msg}, column {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else error
-        raise RowError(f"the line is not valid JSON ({reason}); write one object per line") from error
+        reason = f"{error.msg}: column {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else error
+        raise RowError(
+            f"the line is not valid JSON ({reason}); write one object per line, as jq -c does"
+        ) from error
     if not isinstance(row, dict):
-        raise RowError("the line is not a JSON object")
+        raise RowError("the row is not a JSON object")
     if line.count("[") + line.count("{") > MAX_NESTING and _depth(row) > MAX_NESTING:
         raise too_deep
-    if _ESCAPED_SURROGATE.search(line) and _SURROGATE.search(json.dumps(row, ensure_ascii=False)):
-        raise RowError("the line holds half of a surrogate pair, as when an emoji is cut in two")
+    suspect = _ESCAPED_SURROGATE.search(line) or (not line.isascii() and _SURROGATE.search(line))
+    if suspect and (lone := _SURROGATE.search(json.dumps(row, ensure_ascii=False))):
+        if "\udc80" <= lone[0] <= "\udcff":  # Python's stand-ins for bytes that it could not decode
+            raise RowError("the row is not UTF-8; save the file as UTF-8")
+        raise RowError("the row holds half of a surrogate pair, as when an emoji is cut in two")
     return row
 
 
 def _depth(row: Row) -> int:
-    depth, level = 0, list[object]([row])
+    depth, level = 0, list[Any]([row])
     while level := [value for value in level if isinstance(value, dict | list)]:
         depth += 1
-        level = [item for value in level for item in (value.values() if isinstance(value, dict) else value)]  # type: ignore[attr-defined]
+        level = [item for value in level for item in (value.values() if isinstance(value, dict) else value)]
     return depth

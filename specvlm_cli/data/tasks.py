@@ -1,10 +1,13 @@
 """A row on its way through the stages."""
 
+# ruff: noqa: PTH110, PTH111 (unlike os.path, Path raises on a name too long or an unknown user)
+
 import math
 import os
 import re
+from contextlib import suppress
 from functools import cached_property, lru_cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
 import msgspec
@@ -15,6 +18,7 @@ from specvlm_cli.data.records import FORMAT, Failure, Record, Row
 from specvlm_cli.errors import RowError
 
 MAX_QUESTION_CHARS = 200_000
+MAX_PATH_CHARS = 4096
 
 _ALIASES = {"answers": "answer", "image": "image_path"}
 _URL = re.compile(r"[a-z][a-z0-9+]+://", re.IGNORECASE)
@@ -31,38 +35,38 @@ class Task:
         self.record = Record(format=FORMAT)
         self.row = {**row, "specvlm": self.record}
         self.fields: Row = {}
-        self._earlier_failure: Failure | None = None
+        self.earlier_failure: Failure | None = None  # that the row came with; it is tried again
         try:
             self._adopt_record(row.get("specvlm"))
             self.fields = _normalized(row)
         except RowError as error:
-            self.fail("input", error)
+            if not self.failed:
+                self.fail("input", error)
 
     @classmethod
     def unreadable(cls, text: str, origin: str, error: RowError) -> Self:
         task = cls({}, origin, Path(), len(text))
-        task.failed = True
-        task.record["error"] = Failure(stage="input", message=f"{origin}: {error}", text=text)
+        task._refuse(text, error)
         return task
 
-    def copy(self) -> "Task":
-        twin = Task(msgspec.json.decode(msgspec.json.encode(self.row)), self.origin, self.root, self.size)
-        if self.failed:
-            twin.failed, twin.record["error"] = True, self.record["error"]
-        return twin
-
     def fail(self, stage: str, error: RowError) -> None:
+        reason, earlier = _legible(str(error)), self.earlier_failure
+        # The first message names the user's own file and line, so it stays unless the cause is a new one.
+        if earlier and (earlier["stage"] == "import" or earlier["message"].endswith(reason)):
+            self.stay_failed()
+        else:
+            self.failed = True
+            self.record["error"] = Failure(stage=stage, message=f"{_legible(self.origin)}: {reason}")
+
+    def stay_failed(self) -> None:
         self.failed = True
-        # A row that failed upstream keeps its first message, which names the user's file and line.
-        self.record["error"] = self._earlier_failure or Failure(
-            stage=stage, message=f"{self.origin}: {error}"
-        )
+        self.record["error"] = self.earlier_failure
 
     @property
     def prediction(self) -> str | None:
         """None until a stage has predicted; empty where no model gave an answer."""
         value = self.row.get("prediction", self.fields.get("prediction"))
-        return None if value is None else _as_text(value)
+        return None if _is_missing(value) else _as_text(value)
 
     @cached_property
     def question(self) -> str:
@@ -72,7 +76,7 @@ class Task:
         posed = pose(self.fields)
         if len(posed) > MAX_QUESTION_CHARS:
             raise RowError(f"the question is over the limit of {MAX_QUESTION_CHARS:,} characters")
-        return posed
+        return _legible(posed)  # one from the command line is in the locale's encoding
 
     @property
     def options(self) -> list[str]:
@@ -85,49 +89,87 @@ class Task:
         if isinstance(reference, str) and reference.startswith("data:"):
             return Picture.from_data_url(reference)
         path = self._image_path(reference)
-        self.record["image"] = str(path)
+        self.record["image"] = os.fsencode(path).decode(errors="backslashreplace")
         return Picture.from_file(path)
 
     def _image_path(self, reference: object) -> Path:
-        resolved = Path(self.record["image"]) if "image" in self.record else None
-        if resolved and resolved.exists():
-            return resolved
-        if not isinstance(reference, str) or not reference.strip() or "\0" in reference:
-            raise RowError('the row needs an "image": one path, or a data URL')
+        """Where an earlier stage found the picture, unless the row has since been given another."""
+        recorded = self.record.get("image", "")
+        found = _locate(self.root, recorded) if _is_path(recorded) else None
+        if not isinstance(reference, str) or not _is_path(reference):
+            if found and _is_missing(reference):
+                return found
+            raise RowError('the row needs an "image": one path, or a URL that starts data:image/png;base64,')
         if _URL.match(reference):
             raise RowError(
                 f"image {reference} is a URL, and specvlm fetches none; download it and give its path"
             )
+        if found and os.path.exists(found) and _leads_to(reference, recorded):
+            return found
         path = _locate(self.root, reference)
-        return resolved if resolved and not path.exists() else path
+        return found if found and not os.path.exists(path) else path
 
     def _adopt_record(self, record: Any) -> None:
-        if record is None:
+        if _is_missing(record):
             return
-        self.record.update(record if isinstance(record, dict) else {})
-        if isinstance(version := self.record["format"], int) and version > FORMAT:
+        if isinstance(record, dict) and isinstance(version := record.get("format"), int) and version > FORMAT:
+            self.record.update(record)  # type: ignore[typeddict-item]
+            with suppress(msgspec.ValidationError):
+                self.earlier_failure = msgspec.convert(record.get("error"), Failure)
             raise RowError(f"the row is in format {version}; upgrade specvlm to read it")
         try:
             msgspec.convert(record, Record)
         except msgspec.ValidationError as error:
-            raise RowError(f'the row\'s "specvlm" field is damaged ({error}); remove it') from error
-        self._earlier_failure = self.record.pop("error", None)
+            problem = f'the row\'s "specvlm" field is damaged ({error}); rename or remove it'
+            self._refuse(msgspec.json.encode(record).decode(), RowError(problem))
+            return
+        self.record.update(record)
+        self.earlier_failure = self.record.pop("error", None)
+        if self.earlier_failure and "text" in self.earlier_failure:  # a second try would drop that text
+            self.stay_failed()
+
+    def _refuse(self, text: str, error: RowError) -> None:
+        """Fails the row, and keeps what could not be read."""
+        self.failed = True
+        message = _legible(f"{self.origin}: {error}")
+        self.record["error"] = Failure(stage="input", message=message, text=_legible(text))
+
+
+def _legible(text: str) -> str:
+    """Spells out the bytes that were not UTF-8, as in an old file's name, which JSON cannot hold."""
+    with suppress(UnicodeEncodeError):
+        return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _is_path(text: str) -> bool:
+    return bool(text.strip()) and "\0" not in text and len(text) <= MAX_PATH_CHARS
+
+
+def _as_posix(reference: str) -> str:
+    return reference.strip().replace("\\", "/")
+
+
+def _leads_to(reference: str, path: str) -> bool:
+    steps = tuple(step for step in PurePosixPath(_as_posix(reference)).parts if step not in ("..", "~"))
+    return PurePosixPath(_as_posix(path)).parts[-len(steps) :] == steps
 
 
 @lru_cache(maxsize=8192)
 def _locate(root: Path, reference: str) -> Path:
     """As written if that exists; else read as typed, or as saved on Windows."""
-    for spelling in (reference, reference.strip().replace("\\", "/")):
-        path = root / os.path.expanduser(spelling)  # noqa: PTH111 (Path's own raises on an unknown user)
-        if os.path.exists(path):  # noqa: PTH110 (Path's own raises on a name too long)
+    for spelling in (reference, _as_posix(reference)):
+        name = os.fsdecode(spelling.encode(errors="surrogateescape"))  # names are UTF-8 in any locale
+        path = root / os.path.expanduser(name)
+        if os.path.exists(path):
             break
-    return Path(os.path.realpath(path))
+    return Path(os.path.realpath(path)) if ".." in path.parts else path
 
 
 def _normalized(row: Row) -> Row:
     fields = {key.strip().lower(): value for key, value in row.items()} | row
     for name, alias in _ALIASES.items():
-        if fields.get(name) is None:
+        if _is_missing(fields.get(name)) or fields[name] in ("", []):
             fields[name] = fields.get(alias)
     question = fields.get("question")
     if isinstance(question, list | dict):

@@ -7,6 +7,7 @@ features/   safetensors bytes, likewise
 
 import hashlib
 import logging
+import os
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,8 +21,9 @@ import msgspec
 import orjson
 import platformdirs
 
+from specvlm_cli.data.output import NO_ROOM
 from specvlm_cli.data.pictures import Source
-from specvlm_cli.errors import RunError
+from specvlm_cli.errors import RunError, UsageError
 
 FORMAT = 1
 FEATURE_BYTES = 16 << 30
@@ -63,7 +65,10 @@ class _BytesOnly(diskcache.Disk):  # type: ignore[misc]
 
 class Store:
     def __init__(self, folder: str | Path | None) -> None:
-        self.folder = Path(folder or platformdirs.user_cache_dir("specvlm")).expanduser().absolute()
+        named = os.path.expanduser(folder or platformdirs.user_cache_dir("specvlm"))  # noqa: PTH111
+        self.folder = Path(named).absolute()
+        if os.path.expandvars(self.folder) != str(self.folder):  # diskcache would expand it, and we would not
+            raise UsageError(f"the cache's path {self.folder} holds a $VARIABLE; write it out, or use ~")
 
     def results(self, keys: Sequence[str]) -> dict[str, bytes]:
         """One query for many keys, which is several times faster than diskcache's `get`."""
@@ -85,44 +90,43 @@ class Store:
     def recall(self, *subject: object) -> Any:
         """A fact that was slow to learn, such as a checkpoint's hash, or None."""
         key = key_of(*subject)
-        return orjson.loads(self.results([key]).get(key, b"null"))
+        with self._explained():
+            return orjson.loads(self.results([key]).get(key, b"null"))
 
     def note(self, *subject: object, fact: object) -> None:
         self.add_results(None, {key_of(*subject): orjson.dumps(fact)})
 
     def features(self, key: str) -> bytes | None:
-        with self._explained():
+        with self._explained("features"):
             content: bytes | None = self._features.get(key, retry=True)
         return content
 
     def has_features(self, key: str) -> bool:
-        with self._explained():
+        with self._explained("features"):
             return key in self._features
 
     def add_features(self, model: str, key: str, content: bytes) -> None:
-        with self._explained():
+        with self._explained("features"):
             self._features.set(key, content, tag=model, retry=True)
 
     def holdings(self) -> list[Holding]:
-        query = "SELECT tag, COUNT(*), SUM(size + IFNULL(LENGTH(value), 0)) FROM Cache WHERE tag > '' GROUP BY tag"
-        with self._explained():
-            return sorted(
-                Holding(model, kind, entries, size)
-                for kind, cache in self._caches().items()
-                for model, entries, size in _query(cache, query)
-            )
+        query = (
+            "SELECT tag, COUNT(*), SUM(size + IFNULL(LENGTH(value), 0)) FROM Cache WHERE tag > '' GROUP BY 1"
+        )
+        found: list[Holding] = []
+        for kind in self._kinds():
+            with self._explained(kind):
+                found += (Holding(model, kind, *counts) for model, *counts in _query(self._part(kind), query))
+        return sorted(found)
 
     def prune(self, models: Sequence[str] = (), older_than_seconds: float = 0) -> int:
         """Removes the entries of these models (of all, if none is named) that are at least so old."""
         removed = 0
         query = "SELECT key, tag FROM Cache WHERE tag > '' AND store_time <= ?"
-        with self._explained():
-            for cache in self._caches().values():
+        for kind in self._kinds():
+            with self._explained(kind), (cache := self._part(kind)).transact(retry=True):
                 entries = _query(cache, query, time.time() - older_than_seconds)
-                with cache.transact(retry=True):
-                    removed += sum(
-                        cache.delete(key) for key, model in entries if not models or model in models
-                    )
+                removed += sum(cache.delete(key) for key, model in entries if not models or model in models)
         return removed
 
     def close(self) -> None:
@@ -130,8 +134,15 @@ class Store:
             if (opened := self.__dict__.pop(name, None)) is not None:
                 opened.close()
 
-    def _caches(self) -> dict[str, diskcache.Cache]:
-        return {"results": self._results, "features": self._features}
+    def _kinds(self) -> list[str]:
+        """Those that exist, so that looking at a cache makes none."""
+        self._check_format()
+        return [
+            kind for kind in ("results", "features") if (self.folder / kind / diskcache.core.DBNAME).exists()
+        ]
+
+    def _part(self, kind: str) -> diskcache.Cache:
+        return self._results if kind == "results" else self._features
 
     @cached_property
     def _results(self) -> diskcache.Cache:
@@ -146,17 +157,21 @@ class Store:
     def _reader(self) -> sqlite3.Connection:
         return _connect(self._results)
 
-    def _open(self, name: str, **options: object) -> diskcache.Cache:
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    def _check_format(self) -> bool:
+        """False for a cache not yet begun."""
         marker = self.folder / "format"
         version = marker.read_text(errors="replace").strip() if marker.exists() else ""
-        if not version:
-            marker.write_text(f"{FORMAT}\n")
-        elif version != str(FORMAT):
+        if version not in ("", str(FORMAT)):
             raise RunError(
                 f"the cache in {self.folder} is in format {version[:20]}, and this version reads {FORMAT}; "
                 "upgrade specvlm, or name another folder with --cache"
             )
+        return bool(version)
+
+    def _open(self, name: str, **options: object) -> diskcache.Cache:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not self._check_format():
+            (self.folder / "format").write_text(f"{FORMAT}\n")
         if name == "results" and _on_network(self.folder):
             logger.warning(
                 "%s is on a network file system, where SQLite breaks; use a local --cache", self.folder
@@ -165,23 +180,33 @@ class Store:
         return diskcache.Cache(self.folder / name, disk=_BytesOnly, **options)
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explained(self, kind: str = "results") -> Iterator[None]:
         try:
             yield
-        except (OSError, sqlite3.OperationalError, diskcache.Timeout) as error:
-            reason = getattr(error, "strerror", None) or str(error) or "it stays locked"
-            remedy = (
-                "free some space" if "full" in reason or "space" in reason else "make it a writable folder"
-            )
-            raise RunError(
-                f"cannot use the cache in {self.folder}: {reason}; {remedy}, or name another with --cache"
-            ) from error
-        except sqlite3.DatabaseError as error:
-            raise self.damaged(error) from error
+        except OSError as error:
+            raise self._unusable(error.strerror, full=error.errno in NO_ROOM) from error
+        except sqlite3.Error as error:
+            while isinstance(error.__context__, sqlite3.Error):  # a full disk makes the rollback fail too
+                error = error.__context__
+            code = getattr(error, "sqlite_errorname", "")
+            if code.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+                raise self._unusable(error, full=True) from error
+            if code.startswith(("SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_PERM", "SQLITE_BUSY")):
+                raise self._unusable(error, full=False) from error
+            raise self.damaged(error, kind) from error
+        except (orjson.JSONDecodeError, UnicodeDecodeError) as error:
+            raise self.damaged(error, kind) from error
 
-    def damaged(self, reason: object) -> RunError:
+    def _unusable(self, reason: object, full: bool) -> RunError:
+        remedy = "free some space" if full else "make it a writable folder"
         return RunError(
-            f"the cache in {self.folder} is damaged ({reason}); move or delete the folder and run again"
+            f"cannot use the cache in {self.folder}: {reason}; {remedy}, or name another with --cache"
+        )
+
+    def damaged(self, reason: object, kind: str = "results") -> RunError:
+        return RunError(
+            f"the cache in {self.folder} is damaged ({reason}); "
+            f"move or delete its {kind} folder and run again"
         )
 
 

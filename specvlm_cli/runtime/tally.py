@@ -30,6 +30,6 @@ class Tally:
         truncated = f"; {self.truncated} replies cut off at the token limit" if self.truncated else ""
         cost = f" for ${self.cost:.4f}" if self.cost else ""
         return (
-            f"{self.rows} rows{failed} in {time.monotonic() - self.started:.1f} s; "
+            f"{self.rows} row{'s' * (self.rows != 1)}{failed} in {time.monotonic() - self.started:.1f} s; "
             f"{self.calls_cached} calls cached, {self.calls_computed} computed{cost}{truncated}"
         )

@@ -1,0 +1,52 @@
+"""Every later version reads the cache and rows of format 1. On a failure, mend the code, not the files."""
+
+import shutil
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from specvlm_cli.runtime.store import Store
+from tests.conftest import parse
+
+
+@pytest.fixture
+def old_rows(work):
+    shutil.copytree(Path(__file__).parent / "fixtures/format-1", work.folder, dirs_exist_ok=True)
+    rows = parse(Path("output.jsonl").read_text(encoding="utf-8"))
+    for row in rows:
+        row["specvlm"].pop("image", None)  # the picture has moved
+    return rows
+
+
+def holds(new, old):
+    """A later version may add fields."""
+    if isinstance(old, dict):
+        return all(name in new and holds(new[name], value) for name, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return new == old
+
+
+@pytest.mark.parametrize(("command", "rows"), [("verdict", slice(0, 2)), ("prophesy", slice(2, 3))])
+def test_the_old_cache_answers_every_call(work, old_rows, command, rows):
+    """Between them these generate, score and verify, on whole and cropped pictures, which pins the keys."""
+    questions = Path("questions.jsonl").read_text(encoding="utf-8").splitlines()[rows]
+
+    run = work.cli(command, input="\n".join(questions))
+
+    assert (run.returncode, work.events()) == (0, [])
+    assert holds(parse(run.stdout), old_rows[rows])
+
+
+def test_the_old_features_are_found(old_rows):
+    with closing(Store("cache")) as store:
+        assert store.features("0" * 64) == b"features"
+
+
+def test_the_old_rows_are_read_whole_and_graded(work, old_rows):
+    graded = parse(work.cli("evaluate", "output.jsonl", "--metric=exact", "-o", "-", "--cache=empty").stdout)
+
+    assert holds(graded, old_rows)
+    assert [row["specvlm"].get("score") for row in graded] == [1, 0, 1, None]
+    assert work.events() == []

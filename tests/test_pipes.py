@@ -1,0 +1,99 @@
+"""The stages as processes of one pipe."""
+
+import subprocess
+from contextlib import ExitStack
+
+import pytest
+
+from tests.conftest import parse
+from tests.scripted import FLAGS, started
+
+
+def piped(*commands, cwd=None):
+    """Each command's status and stderr, and the last one's stdout. All but the first run in `cwd`."""
+    with ExitStack() as stack:
+        processes = [stack.enter_context(started(*commands[0]))]
+        for command in commands[1:]:
+            source = processes[-1].stdout
+            processes.append(stack.enter_context(started(*command, stdin=source, cwd=cwd)))
+            source.close()
+        stdout, last_stderr = processes[-1].communicate(timeout=300)
+        stderrs = [*(process.stderr.read() for process in processes[:-1]), last_stderr]
+        return [process.wait() for process in processes], stderrs, stdout
+
+
+@pytest.fixture
+def source(work):
+    """Its rows fill a pipe's buffer many times over."""
+    for seed in range(3):
+        work.image(f"data/{seed}.png", seed=seed)
+    rows = [
+        {"image": f"{number % 3}.png", "question": f"Question {number}?", "answer": 1, "note": "x" * 20_000}
+        for number in range(30)
+    ]
+    return work.file(rows, "data/questions.jsonl").relative_to(work.folder)
+
+
+@pytest.mark.parametrize("windows", [(1024, 1024, 1024), (7, 7, 7), (11, 1, 5)])
+def test_a_pipe_equals_evaluate_from_any_folder_and_takes_turns_on_the_device(work, source, windows):
+    stages = (("score", source), ("draft",), ("verdict",))
+    commands = [(*stage, *FLAGS, f"--window={window}") for stage, window in zip(stages, windows, strict=True)]
+
+    statuses, _, rows = piped(*commands, ("evaluate", "-o", "-"), cwd="/")
+
+    assert statuses == [0, 0, 0, 0]
+    held = set()
+    for event in work.events():
+        if event["event"] == "unload":
+            held.remove((event["pid"], event["model"]))
+        else:
+            held.add((event["pid"], event["model"]))
+            assert {pid for pid, _ in held} == {event["pid"]}
+    assert not held
+    assert rows == work.cli("evaluate", source, *FLAGS, "-o", "-", "--cache=other").stdout
+
+
+def test_closing_the_pipe_early_is_quiet(source):
+    with (
+        started("score", source, *FLAGS) as score,
+        started("verdict", *FLAGS, "--window=2", stdin=score.stdout) as verdict,
+    ):
+        score.stdout.close()
+        head = subprocess.run(["head", "-1"], stdin=verdict.stdout, capture_output=True, text=True)
+        verdict.stdout.close()
+        notices = verdict.stderr.read() + score.stderr.read()
+
+    assert len(parse(head.stdout)) == 1
+    assert [line for line in notices.splitlines() if not line.endswith(("to do", "done"))] == []
+
+
+def test_a_failed_row_keeps_its_first_message_where_later_stages_name_no_pool(work):
+    rows = work.rows("Fine? [judge=1]", "Fails? [a=!]", "Fails late? [judge=!]", answer=1)
+    source = work.file([*rows, rows[0] | {"image": "gone.png"}]).name
+
+    statuses, stderrs, graded = piped(
+        ("score", source, *FLAGS), ("draft",), ("verdict", FLAGS[-1]), ("evaluate", "-o", "-")
+    )
+
+    assert statuses == [1, 1, 1, 1]
+    assert "Traceback" not in "".join(stderrs)
+    assert [row["specvlm"].get("error", {}).get("message") for row in parse(graded)] == [
+        None,
+        "questions.jsonl:2: scripted:a failed",
+        "stdin:3: scripted:judge failed",
+        f"questions.jsonl:4: cannot read image {work.folder}/gone.png: No such file or directory",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("change", "notices"), [({}, 0), ({"experts": 1}, 1), ({"pool": ("scripted:a", "scripted:d")}, 1)]
+)
+def test_scored_rows_keep_their_experts_and_other_settings_get_one_notice(work, caplog, change, notices):
+    scored = work.run("score", work.rows("One?", "Two?"))
+    settings = {"pool": ("scripted:a", "scripted:b", "scripted:c"), "experts": 2, "window": 1} | change
+
+    with caplog.at_level("INFO", "specvlm_cli"):
+        drafted = work.run("draft", scored, **settings)
+
+    assert [len(row["specvlm"]["drafts"]) for row in drafted] == [2, 2]
+    assert caplog.text.count("keep their own pool and experts") == notices
