@@ -15,6 +15,7 @@ _DEFAULTS = ("verdict", "search", "grading")
 _FIELD = re.compile(r"\{(\w+)\}")
 _LATEX_GROUP = re.compile(r"\\\w+\{\w+\}")
 _REQUIRED = {"question", "image"}
+_FREE = {"prophet_describe", "grid_note"}  # a description makes sense without the question
 
 
 class Prompts:
@@ -73,5 +74,5 @@ def _check(name: str, template: object, defaults: dict[str, str], path: str | Pa
         raise UsageError(
             f"prompt {name} in {path} has an unknown field {{{min(unknown)}}}; it takes {fields}"
         )
-    if missing := (known & _REQUIRED) - used:
+    if name not in _FREE and (missing := (known & _REQUIRED) - used):
         raise UsageError(f"prompt {name} in {path} lacks its {{{min(missing)}}} field")
