@@ -10,7 +10,7 @@ from specvlm_cli.errors import RowError, UsageError
 from specvlm_cli.methods.prompts import check_prompts
 from specvlm_cli.runtime.requests import Request
 from specvlm_cli.runtime.residency import Residency
-from specvlm_cli.runtime.runner import Progress, Runner
+from specvlm_cli.runtime.runner import Needs, Progress, Runner
 from specvlm_cli.runtime.store import Store
 from specvlm_cli.runtime.tally import Tally
 from specvlm_cli.settings import Settings
@@ -69,16 +69,12 @@ class Pipeline:
         """A stage ends for all rows before the next starts, so the batches are those of a pipe."""
         settings = settings or self.settings
         self._mention_kept_scores(stages, window, settings)
-        needs: dict[str, frozenset[type[Request]]] = {}
         for stage in stages:
             _leave_failed(stage, window, settings)
-            if due := _due(stage, window, settings):
-                for model, kind in stage.needs(due, settings):
-                    needs[model] = needs.get(model, frozenset()) | {kind}
-        for stage in stages:
+        for index, stage in enumerate(stages):
             if not (due := _due(stage, window, settings)):
                 continue
-            self.runner.expect(settings, needs, stage.pair(settings))
+            self.runner.expect(settings, _needs(stages[index:], window, settings), stage.pair(settings))
             methods = (stage.method(task, settings) for task in due)
             outcomes = self.runner.complete(stage.name, methods, stage.rows_at_once(settings))
             for task, outcome in zip(due, outcomes, strict=True):
@@ -112,6 +108,15 @@ class Pipeline:
 
 def _due(stage: Stage, window: list[Task], settings: Settings) -> list[Task]:
     return [task for task in window if not task.failed and stage.is_due(task, settings)]
+
+
+def _needs(stages: Sequence[Stage], window: list[Task], settings: Settings) -> Needs:
+    needs: dict[str, frozenset[type[Request]]] = {}
+    for stage in stages:
+        if due := _due(stage, window, settings):
+            for model, kind in stage.needs(due, settings):
+                needs[model] = needs.get(model, frozenset()) | {kind}
+    return needs
 
 
 def _leave_failed(stage: Stage, window: list[Task], settings: Settings) -> None:

@@ -24,9 +24,8 @@ class Stage:
     needs: Callable[[Sequence[Task], Settings], Iterator[Need]]
     is_due: Callable[[Task, Settings], bool] = lambda task, settings: True
     rows_at_once: Callable[[Settings], int | None] = lambda settings: None
-    pair: Callable[[Settings], tuple[str, str] | None] = lambda settings: (
-        None
-    )  # models that stay loaded together
+    # Models that must stay loaded together.
+    pair: Callable[[Settings], tuple[str, str] | None] = lambda settings: None
 
     def unless(self, condition: Callable[[Task], bool]) -> "Stage":
         return replace(

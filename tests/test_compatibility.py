@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from specvlm_cli.configuration import load_settings
+from specvlm_cli.pipeline import Pipeline
 from specvlm_cli.runtime.store import Store
 from tests.conftest import parse
 
@@ -50,3 +52,42 @@ def test_the_old_rows_are_read_whole_and_graded(work, old_rows):
     assert holds(graded, old_rows)
     assert [row["specvlm"].get("score") for row in graded] == [1, 0, 1, None]
     assert work.events() == []
+
+
+def test_the_facts_in_each_backends_keys_stay_the_same(work):
+    Path("model").mkdir()
+    Path("model/config.json").write_text("{}")
+    models = ["model", "openai:name@http://127.0.0.1:9/v1", "vllm:name@http://127.0.0.1:9/v1"]
+
+    with Pipeline(load_settings(pool=models, dtype="float32")) as pipeline:
+        identities = [pipeline.runner.backend(model).identity() for model in models]
+
+    assert identities == [
+        {
+            "engine": 1,
+            "version": "5d32e62fc2a753d30ecea51f8f664baecf86361b9f60964b5d3de5db35cf6516",
+            "dtype": "float32",
+            "max_pixels": None,
+            "min_pixels": None,
+            "template": {},
+        },
+        {
+            "wire": 1,
+            "url": "http://127.0.0.1:9/v1",
+            "revision": None,
+            "max_pixels": None,
+            "detail": "high",
+            "reasoning_effort": None,
+            "template": {},
+        },
+        {
+            "wire": 1,
+            "url": "http://127.0.0.1:9/v1",
+            "revision": None,
+            "max_pixels": None,
+            "detail": "high",
+            "reasoning_effort": None,
+            "template": {},
+            "vocabulary": 151665,
+        },
+    ]

@@ -59,6 +59,29 @@ def test_one_prefill_and_one_pass_score_every_answer_of_every_question(qwen, pic
     assert tally.vision_encodes == 1
 
 
+def test_logits_are_made_only_for_the_scored_positions(qwen, picture, monkeypatch):
+    made = []
+    forward = Passes._forward
+    monkeypatch.setattr(Passes, "_forward", lambda *a, **k: made.append(forward(*a, **k)) or made[-1])
+
+    answer_all([Score(qwen, (user(picture, "A long question. " * 50),), "12")])
+
+    assert [logits.shape[1] for logits in made] == [1, 2]
+
+
+def test_a_broken_picture_costs_its_row_and_a_rerun_loads_nothing_for_it(qwen, picture, work):
+    (work.folder / "broken.png").write_bytes(work.image("whole.png").read_bytes()[:200])
+    requests = [
+        Generate(qwen, (user(each, "What?"),), 2)
+        for each in (Picture.from_file(work.folder / "broken.png"), picture)
+    ]
+
+    for loads in (1, 0):
+        (broken, good), tally = answer_all(requests)
+        assert "broken.png" in str(broken)
+        assert (good.output_tokens, tally.model_loads) == (2, loads)
+
+
 def test_a_finished_row_leaves_the_batch(qwen, picture, passes):
     answer_all([Generate(qwen, (user(picture, "What?"),), length) for length in (2, 4, 3)])
 

@@ -63,7 +63,7 @@ def test_closing_the_pipe_early_is_quiet(source):
         verdict.stdout.close()
         notices = verdict.stderr.read() + score.stderr.read()
 
-    assert len(parse(head.stdout)) == 1
+    assert (len(parse(head.stdout)), verdict.returncode) == (1, 141)
     assert [line for line in notices.splitlines() if not line.endswith(("to do", "done"))] == []
 
 

@@ -90,6 +90,25 @@ def test_the_same_picture_under_another_name_is_cached_and_a_changed_one_is_not(
     assert work.tally.calls_cached == 0
 
 
+def test_a_pixel_limit_is_keyed_and_recorded(work):
+    work.run("verdict", work.rows(SPLIT))
+
+    (row,) = work.run("verdict", work.rows(SPLIT), max_pixels=2000)
+
+    assert work.tally.calls_cached == 0
+    assert row["specvlm"]["candidates"][0]["max_pixels"] == row["specvlm"]["verdict"]["max_pixels"] == 2000
+
+
+def test_a_new_verdict_leaves_a_cached_pool_unchecked(work, monkeypatch):
+    work.run("draft", work.rows(SPLIT))
+    checked = []
+    monkeypatch.setattr(ScriptedBackend, "check", lambda self, kinds: checked.append(self.model))
+
+    work.run("verdict", work.rows(SPLIT))
+
+    assert checked == ["scripted:judge"]
+
+
 def test_refresh_asks_one_model_again(work):
     work.run("verdict", work.rows(SPLIT))
     work.events()

@@ -18,6 +18,8 @@ from specvlm_cli.cli.stages import stage_command
 from specvlm_cli.data.output import NO_ROOM
 from specvlm_cli.errors import SpecvlmError
 
+CLOSED_PIPE = 141  # as if ended by SIGPIPE
+
 logger = logging.getLogger(__name__)
 
 app = typer.Typer(
@@ -72,7 +74,8 @@ def main() -> None:
     try:
         app(prog_name="specvlm")
     except SystemExit as exit:
-        status = exit.code
+        # typer ends with 1 when the reader closes the pipe, which would pass for failed rows.
+        status = CLOSED_PIPE if isinstance(exit.__context__, BrokenPipeError) else exit.code
     except SpecvlmError as error:
         logger.error("%s", error)
         status = error.exit_status

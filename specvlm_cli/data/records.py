@@ -25,6 +25,7 @@ class Response(TypedDict, total=False):
     answer: Required[str | None]
     rule: str | None
     truncated: bool
+    max_pixels: int  # the limit that the picture was seen under, if there was one
     usage: Usage
 
 
@@ -74,6 +75,7 @@ class Search(Trajectory, total=False):
     model: str
     prophet: str | None
     protocol: str
+    max_pixels: int
     samples: list[Trajectory]  # the others
 
 

@@ -57,7 +57,7 @@ def _add(task: Task, lacking: list[_Baseline], settings: Settings) -> Asking[Non
     replies = yield [request if each.asked_for else Peek(request) for each, request in pairs]
     for (each, request), reply in zip(pairs, replies, strict=True):
         if reply is not None:
-            task.record.setdefault("baselines", {})[each.name] = response(task, request, reply)
+            task.record.setdefault("baselines", {})[each.name] = response(task, request, reply, settings)
 
 
 def _lacking(task: Task, settings: Settings) -> list[_Baseline]:

@@ -35,15 +35,18 @@ def generation(
     return Generate(model, chat, max_tokens, options.temperature, options.top_p, settings.seed)
 
 
-def response(task: Task, request: Generate, reply: Reply) -> Response:
+def response(task: Task, request: Generate, reply: Reply, settings: Settings) -> Response:
     last = request.chat[-1]
     text = (f"{last.parts[0]}{reply.text}" if last.role == "assistant" else reply.text).strip()
     answer, rule, truncated = extract(text, truncated=reply.truncated, options=task.options)
-    return Response(
+    read = Response(
         model=request.model, text=text, answer=answer, rule=rule, truncated=truncated, usage=reply.usage
     )
+    if limit := settings.for_model(request.model).max_pixels:
+        read["max_pixels"] = limit
+    return read
 
 
-def responses(task: Task, requests: Sequence[Generate]) -> Asking[list[Response]]:
+def responses(task: Task, requests: Sequence[Generate], settings: Settings) -> Asking[list[Response]]:
     replies = yield requests
-    return [response(task, request, reply) for request, reply in zip(requests, replies, strict=True)]
+    return [response(task, *pair, settings) for pair in zip(requests, replies, strict=True)]

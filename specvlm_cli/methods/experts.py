@@ -16,7 +16,8 @@ def score(task: Task, settings: Settings) -> Asking[None]:
     # The reasoning variant scores whole paths, so there every model reasons from the start.
     purpose: Literal["answer", "draft"] = "draft" if settings.nll_over == "reasoning" else "answer"
     requests = [direct_request(task, model, purpose, settings) for model in settings.pool]
-    candidates = [cast(Candidate, {**each, "nll": {}}) for each in (yield from responses(task, requests))]
+    answered = yield from responses(task, requests, settings)
+    candidates = [cast(Candidate, {**each, "nll": {}}) for each in answered]
     yield from _cross_score(task, candidates, {request.model: request for request in requests}, settings)
     for candidate, consensus in zip(
         candidates, consensus_scores(candidates, settings.normalize), strict=True
@@ -32,7 +33,7 @@ def draft(task: Task, settings: Settings) -> Asking[None]:
     """Drafts are in order of consensus, so the first is the top expert's."""
     experts = [] if exits_early(task, settings) else expert_models(task)
     requests = [direct_request(task, model, "draft", settings) for model in experts]
-    task.record["drafts"] = yield from responses(task, requests)
+    task.record["drafts"] = yield from responses(task, requests, settings)
 
 
 def expert_models(task: Task) -> list[str]:

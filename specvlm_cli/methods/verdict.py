@@ -51,7 +51,7 @@ def _synthesize(task: Task, paths: list[Response], settings: Settings) -> Asking
     if role := prompts.text("verdict_system"):
         chat = (system(role), *chat)
     request = generation(model, chat, "verdict", settings, start=prompts.text("verdict_start"))
-    (written,) = yield from responses(task, [request])
+    (written,) = yield from responses(task, [request], settings)
     return cast(Verdict, written)
 
 

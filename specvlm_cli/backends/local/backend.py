@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from specvlm_cli.backends.base import Backend, Batch, Resources
 from specvlm_cli.backends.local.checkpoint import Checkpoint, weight_files
 from specvlm_cli.configuration import has_nvidia_gpu
-from specvlm_cli.errors import UsageError
+from specvlm_cli.errors import RowError, UsageError
 from specvlm_cli.runtime.requests import Request
 from specvlm_cli.runtime.store import key_of
 
@@ -78,6 +78,9 @@ class LocalBackend(Backend):
             )
 
     def run(self, requests: Sequence[Request]) -> Generator[Batch]:
+        if self._engine is None and (failures := _all_unreadable(requests)):
+            yield failures
+            return
         self.wait_for_turn()
         self.resources.residency.admit(self)
         assert self._engine is not None
@@ -138,3 +141,17 @@ class LocalBackend(Backend):
         from specvlm_cli.backends.local.weights import Weights
 
         return Weights(self._blueprint, self._hardware, self._hardware.dtype(str(self._dtype())))
+
+
+def _all_unreadable(requests: Sequence[Request]) -> Batch:
+    """Failures are not cached, so without this a rerun would load every model for one broken picture."""
+    failures: Batch = []
+    for request in requests:
+        try:
+            for picture in request.pictures():
+                picture.load()
+        except RowError as error:
+            failures.append((request, error))
+        else:
+            return []
+    return failures

@@ -30,6 +30,8 @@ def prophesy(task: Task, settings: Settings) -> Asking[None]:
     first, *others = trajectories
     models = {"model": settings.search, "prophet": prophet_of(settings), "protocol": settings.protocol}
     search = cast(Search, {**models, **first})
+    if limit := settings.for_model(search["model"]).max_pixels:
+        search["max_pixels"] = limit
     if others:
         search["samples"] = others
     voices = [each["answer"] for each in trajectories] + [
