@@ -25,6 +25,7 @@ from specvlm_cli.backends.local.backend import LocalBackend
 from specvlm_cli.backends.local.hardware import Hardware, return_memory
 from specvlm_cli.backends.registry import SCHEMES
 from specvlm_cli.configuration import load_settings
+from specvlm_cli.data.pictures import Picture
 from specvlm_cli.data.reading import tasks_of
 from specvlm_cli.pipeline import Pipeline
 from specvlm_cli.runtime.requests import Reply, Request
@@ -67,8 +68,8 @@ class RandomBackend(LocalBackend):
                     result.truncated = False
             yield batch
 
-    def move_out(self) -> None:
-        super().move_out()
+    def move_out(self, may_return: bool) -> None:
+        super().move_out(may_return)
         self.left_on_device.append(torch.cuda.memory_allocated() if torch.cuda.is_available() else 0)
 
 
@@ -123,6 +124,7 @@ def main(charts: int = 8, sample: int = 1, full_size: bool = torch.cuda.is_avail
 
         # One loaded model stands for all five, which cost the same and would not fit a card together.
         models = dict.fromkeys(POOL, PlainModel(Path(POOL[0]), POOL[0], settings, hardware.device))
+        models[POOL[0]].see(Picture.from_file(Path("0.png")))  # warms the device up
         baseline = seconds(
             lambda: [authors_way(task, settings, models) for task in tasks_of(rows[:sample], settings)]
         )

@@ -84,7 +84,7 @@ class Pipeline:
     def finish(self, window: list[Task]) -> list[Task]:
         """Counts a window that is ready to be written."""
         if self._piped:
-            self._resources.residency.release()
+            self._resources.residency.release(may_return=len(window) == self.settings.window)
         for task in window:
             record = task.record
             self.tally.rows += 1

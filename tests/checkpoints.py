@@ -271,7 +271,8 @@ def glm4v():
         tokenizer=byte_tokenizer([*special, *ends, *ids.values()], plain, eos=ends[1], pad=ends[1]),
         chat_template=template(
             "<|begin_of_image|><|image|><|end_of_image|>",
-            turn=r"'<|' ~ m.role ~ '|>\n' ~ content",
+            # As in the published template, only a user's turn may be a list of parts.
+            turn=r"'<|' ~ m.role ~ '|>\n' ~ (content if m.role == 'user' else m.content)",
             reply=r"'<|assistant|>\n'",
             opening="'[gMASK]<sop>'",
         ),

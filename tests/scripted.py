@@ -94,7 +94,7 @@ class ScriptedBackend(Backend):
         self.resources.tally.model_loads += 1
         self._log("load")
 
-    def move_out(self):
+    def move_out(self, may_return):
         self._log("unload")
 
     def make_room(self):

@@ -62,32 +62,14 @@ def test_the_facts_in_each_backends_keys_stay_the_same(work):
     with Pipeline(load_settings(pool=models, dtype="float32")) as pipeline:
         identities = [pipeline.runner.backend(model).identity() for model in models]
 
-    assert identities == [
-        {
-            "engine": 1,
-            "version": "5d32e62fc2a753d30ecea51f8f664baecf86361b9f60964b5d3de5db35cf6516",
-            "dtype": "float32",
-            "max_pixels": None,
-            "min_pixels": None,
-            "template": {},
-        },
-        {
-            "wire": 1,
-            "url": "http://127.0.0.1:9/v1",
-            "revision": None,
-            "max_pixels": None,
-            "detail": "high",
-            "reasoning_effort": None,
-            "template": {},
-        },
-        {
-            "wire": 1,
-            "url": "http://127.0.0.1:9/v1",
-            "revision": None,
-            "max_pixels": None,
-            "detail": "high",
-            "reasoning_effort": None,
-            "template": {},
-            "vocabulary": 151665,
-        },
-    ]
+    version = "5d32e62fc2a753d30ecea51f8f664baecf86361b9f60964b5d3de5db35cf6516"
+    shared = {"max_pixels": None, "template": {}}
+    local = {"engine": 1, "version": version, "dtype": "float32", "min_pixels": None}
+    served = {
+        "wire": 1,
+        "url": "http://127.0.0.1:9/v1",
+        "revision": None,
+        "detail": "high",
+        "reasoning_effort": None,
+    }
+    assert identities == [shared | local, shared | served, shared | served | {"vocabulary": 151665}]

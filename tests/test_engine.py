@@ -1,11 +1,13 @@
 import json
 import shutil
+import weakref
 from pathlib import Path
 
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from specvlm_cli.backends.local import cpu
 from specvlm_cli.backends.local.families import FAMILIES, before_answer
 from specvlm_cli.backends.local.passes import Passes
 from specvlm_cli.configuration import load_settings
@@ -263,6 +265,23 @@ def test_a_nan_is_an_error_and_is_not_cached(qwen, picture, part):
     assert tally.calls_computed == 0
 
 
+def test_missing_weights_are_refused_rather_than_made_up(qwen, picture):
+    model = edited(qwen, "incomplete", lambda weights: weights.pop("lm_head.weight"))
+
+    with pytest.raises(UsageError, match="lacks 1 of its weights"):
+        answer_all([Generate(model, (user(picture, "What?"),), 1)])
+
+
+def test_a_failed_row_does_not_keep_its_model_in_memory(qwen, picture, monkeypatch):
+    models = weakref.WeakSet()
+    monkeypatch.setattr(cpu, "speed_up", models.add)
+
+    (failure,), _ = answer_all([Generate(qwen, (user(picture, "x" * 40_000),), 1)])
+
+    assert isinstance(failure, ContextError)
+    assert not models
+
+
 def test_a_prompt_over_the_context_length_fails_alone(qwen, picture):
     (long, short), _ = answer_all(
         [Generate(qwen, (user(picture, text),), 2) for text in ("x" * 150_000, "x")]
@@ -314,6 +333,7 @@ def test_models_swap_when_the_device_holds_one(checkpoint, work):
     [
         ({"model_type": "llama"}, "text-only"),
         ({"model_type": "eagle", "auto_map": {"AutoConfig": "eagle.Config"}}, "--trust-remote-code"),
+        ({"model_type": "qwen2_5_vl", "quantization_config": {"quant_method": "awq"}}, "gptqmodel"),
         (None, "no config.json"),
     ],
 )

@@ -116,7 +116,8 @@ def test_a_draft_is_cut_at_a_tag(search, draft):
 
 def test_an_answer_tag_mentioned_while_thinking_gets_no_draft(search):
     record = search(
-        "mini-o3", Script(["<think>Use <answer> tags.</think><answer>", "</answer>"], answer="red")
+        "mini-o3",
+        Script(["<think>It goes between <answer> and </answer>.</think><answer>", "</answer>"], answer="red"),
     )
 
     assert (record["turns"][0]["drafted"], record["answer"]) == (3, "red")

@@ -159,6 +159,7 @@ def test_a_call_and_an_answer_together(search):
         ([grounding([0, 0, 1, 1 - n / 50]) for n in range(12)], {}, "turns"),
         ([grounding([0, 0, 1, 1])] * 3, {}, "repetition"),
         (["<think>" + "and so on, " * 99], {"max_new_tokens": 500}, "repetition"),
+        (["<think>" + "<answer>" * 2000], {}, "repetition"),
         (["<think>" + " ".join(map(str, range(999)))], {"max_new_tokens": 500}, "length"),
         ([f"{n}" * 8000 + grounding([0, 0, 1, 1]) for n in range(4)], {}, "context"),
         ([grounding([0, 0, 1, 1]), ContextError("too long")], {}, "context"),

@@ -9,14 +9,26 @@ from typing import NamedTuple
 from specvlm_cli.methods.choices import read_choice
 
 _ANSWER_TAG = re.compile(r"<answer>((?:(?!<answer>).)*?)(?:</answer>|\Z)", re.DOTALL | re.IGNORECASE)
-_GLM_BOX = re.compile(r"<\|begin_of_box\|>([^\n]{0,2000}?)<\|end_of_box\|>")
+_GLM_BOX = re.compile(r"<\|begin_of_box\|>(.{0,2000}?)<\|end_of_box\|>", re.DOTALL)
 _BOX_OPENING = re.compile(r"\\(?:boxed|fbox)\s*\{")
 _LATEX_TEXT = re.compile(r"\\(?:text|textbf|textit|textrm|mathrm|mathbf|mbox|boxed)\s*\{([^{}]*)\}")
-_LATEX_FRACTION = re.compile(r"\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}")
-_LATEX_ESCAPE = re.compile(r"\\([%$&#_ ])|\\[,;!]|\{(,)\}")
+_LATEX_AS_TEXT = (
+    (re.compile(r"(?<=\d)(?=\\[dt]?frac)"), " "),
+    (re.compile(r"\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}"), r"\1/\2"),
+    (re.compile(r"(?<=\d)\\,(?=\d)|\\!|\\(?:approx|left|right)\b|\^\{?\\circ\}?"), ""),
+    (re.compile(r"\\[,; ]"), " "),
+    (re.compile(r"\\([%$&#_])|\{(,)\}"), r"\1\2"),
+)
+# Lines that only open or close a display, and a closing remark in brackets.
+_FRAMING = re.compile(
+    r"^[ \t]*(?:\\\[|\\\]|\$\$|```\w*)[ \t]*$|(?<=\n\n)\([^\n]* [^\n]* [^\n]*\)\.?\s*\Z", re.MULTILINE
+)
 _CUE = re.compile(
     r"\banswer(?: to (?:the|this) question)?\**(?: is\b\**:?| would be\b|\s*:)\**\s*(\S[^\n]*)", re.I
 )
+_BOLD_START = re.compile(r"\*\*([^*]+)\*\*")
+_LIST_ITEM = re.compile(r"(?:[-*] )?([^\W\d]+(?: [^\W\d]+){0,2})")
+_CALCULATION = re.compile(r"[-+*/\d\s.,()%$=]*\d[\s)%]*=\s*(\S+)")
 _SENTENCE_END = re.compile(r"(?<=[a-z]{3}|..[\d%*)])\. +(?=[A-Z])|,? (?:because|since) ")
 _ABBREVIATION = re.compile(r"(?:\b[A-Za-z]\.){2}\Z")
 _WRAPPERS = (("**", "**"), ("`", "`"), ('"', '"'), ("$$", "$$"), ("$", "$"), ("\\(", "\\)"), ("\\[", "\\]"))
@@ -37,11 +49,9 @@ def extract(text: str, *, truncated: bool = False, options: Sequence[str] = ()) 
     if options and (choice := read_choice(_tidy(marked), options)):
         letter, how = choice
         return Extraction(letter, f"{rule}+{how}" if rule else how)
-    if rule not in ("boxed", "glm-box") and (cues := _CUE.findall(marked)):
-        marked, rule = _SENTENCE_END.split(cues[-1], maxsplit=1)[0], "answer-is"
-    elif not rule:
-        lines = marked.strip().splitlines()
-        marked, rule = (lines[-1], "last-line") if len(lines) > 1 else (marked, "bare")
+    if rule not in ("boxed", "glm-box"):
+        marked, how = _conclusion(marked, tagged=rule is not None)
+        rule = how or rule
     answer = _tidy(marked)
     return Extraction(answer, rule) if answer else Extraction(None, None)
 
@@ -100,11 +110,28 @@ def _unwrap(text: str) -> tuple[str, str | None]:
     return text, rule
 
 
+def _conclusion(text: str, tagged: bool) -> tuple[str, str | None]:
+    """What prose says its answer is. Inside an answer tag, only an explicit cue narrows it down."""
+    text = _FRAMING.sub("", text).strip() if "\n" in text else text
+    if cues := _CUE.findall(text):
+        bold = _BOLD_START.match(cues[-1])
+        return bold[1] if bold else _SENTENCE_END.split(cues[-1], maxsplit=1)[0], "answer-is"
+    if tagged:
+        return text, None
+    *earlier, last = text.strip().splitlines() or [""]
+    if earlier and all(items := [_LIST_ITEM.fullmatch(line[:80]) for line in (*earlier, last)]):
+        return ", ".join(item[1] for item in items if item), "list"
+    if "=" in last and (calculation := _CALCULATION.fullmatch(last[:200])):
+        return calculation[1], "calculation"
+    return last, "last-line" if earlier else "bare"
+
+
 def _tidy(answer: str) -> str:
     if "\\" in answer or "{" in answer:
         for _ in range(4):  # nested wrappers
             answer = _LATEX_TEXT.sub(r"\1", answer)
-        answer = _LATEX_ESCAPE.sub(r"\1\2", _LATEX_FRACTION.sub(r"\1/\2", answer))
+        for latex, text in _LATEX_AS_TEXT:
+            answer = latex.sub(text, answer)
     answer = _without_full_stop(" ".join(answer.split()))
     for opening, closing in _WRAPPERS:
         inner = answer[len(opening) : -len(closing)]

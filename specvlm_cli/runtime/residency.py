@@ -21,7 +21,7 @@ class Tenant(Protocol):
 
     def move_in(self) -> None: ...
 
-    def move_out(self) -> None: ...
+    def move_out(self, may_return: bool) -> None: ...
 
     def make_room(self) -> None:
         """Shrinks its caches, since another model is coming."""
@@ -36,7 +36,11 @@ class Residency:
 
     @property
     def spare_bytes(self) -> int:
-        return max(0, self.capacity - sum(tenant.weight_bytes for tenant in self.tenants))
+        return max(0, self.capacity - self._held_bytes)
+
+    @property
+    def _held_bytes(self) -> int:
+        return sum(tenant.weight_bytes for tenant in self.tenants)
 
     def claim(self, device: str, free_bytes: Callable[[], int]) -> None:
         """Waits for the device. The system drops the lock of a killed process, so none goes stale."""
@@ -53,8 +57,8 @@ class Residency:
         self._locked = True
         self.capacity = free_bytes()
 
-    def fits(self, *tenants: Tenant) -> bool:
-        return sum(tenant.weight_bytes for tenant in tenants) <= WEIGHT_SHARE * self.capacity
+    def fits(self, weight_bytes: int) -> bool:
+        return weight_bytes <= WEIGHT_SHARE * self.capacity
 
     def admit(self, tenant: Tenant) -> None:
         """The runner serves loaded models first, so whoever leaves here has no work waiting."""
@@ -62,16 +66,16 @@ class Residency:
             self.tenants.remove(tenant)
             self.tenants.append(tenant)
             return
-        while self.tenants and not self.fits(*self.tenants, tenant):
-            self.tenants.pop(0).move_out()
+        while self.tenants and not self.fits(self._held_bytes + tenant.weight_bytes):
+            self.tenants.pop(0).move_out(may_return=True)
         self.tenants.append(tenant)
         for other in self.tenants[:-1]:
             other.make_room()
         tenant.move_in()
 
-    def release(self) -> None:
+    def release(self, may_return: bool = False) -> None:
         while self.tenants:
-            self.tenants.pop().move_out()
+            self.tenants.pop().move_out(may_return)
         self._lock.close()
         self._locked = False
 

@@ -49,6 +49,7 @@ class LocalBackend(Backend):
         best_dtype = self._hardware.best_dtype
         if self._dtype() is None:
             self.resources.store.note(*self._machine(), fact=best_dtype)
+        self._hardware.require_room(self.model, self._weights.size)
 
     def fetch(self) -> None:
         if not weight_files(self._checkpoint.fetch(weights=True)):
@@ -69,11 +70,12 @@ class LocalBackend(Backend):
             )
         self.wait_for_turn()
         residency = self.resources.residency
-        if not residency.fits(self, prophet):
-            needed = (self.weight_bytes + prophet.weight_bytes) / 2**30
+        needed = self._weights.size + prophet._weights.size
+        if not residency.fits(needed):
             raise UsageError(
-                f"{self.model} and {prophet.model} must stay loaded together, but their {needed:.1f} GiB "
-                f"leave too little of the device's {residency.capacity / 2**30:.1f} GiB; "
+                f"{self.model} and {prophet.model} must stay loaded together, but their "
+                f"{needed / 2**30:.1f} GiB leave too little of the device's "
+                f"{residency.capacity / 2**30:.1f} GiB; "
                 "choose a smaller or quantized prophet, or --prophet none"
             )
 
@@ -88,24 +90,24 @@ class LocalBackend(Backend):
 
     # As a tenant of the device
 
-    @cached_property
+    @property
     def weight_bytes(self) -> int:
-        return self._blueprint.weight_bytes(self._hardware.dtype(str(self._dtype())))
+        return self._weights.size_on_device(self.resources.residency.capacity)
 
     def move_in(self) -> None:
         from specvlm_cli.backends.local.fast import FastEngine
         from specvlm_cli.backends.local.plain import PlainEngine
 
-        model = self._weights.on_device(self.resources.residency.capacity, self.weight_bytes)
+        model = self._weights.on_device(self.resources.residency.capacity)
         if self._blueprint.is_fast:
             self._engine = FastEngine(model, self._blueprint, self.resources, key_of(self.identity()))
         else:
             self._engine = PlainEngine(model, self._blueprint, self.resources)
         self.resources.tally.model_loads += 1
 
-    def move_out(self) -> None:
+    def move_out(self, may_return: bool) -> None:
         self._engine = None
-        self._weights.leave_device(self.weight_bytes)
+        self._weights.leave_device(may_return)
 
     def make_room(self) -> None:
         if self._engine is not None:

@@ -4,6 +4,7 @@ import json
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from transformers import (
     AutoModelForImageTextToText,
     AutoProcessor,
 )
+from transformers.quantizers.auto import AutoHfQuantizer
 
 from specvlm_cli.backends.local.checkpoint import weight_files
 from specvlm_cli.backends.local.families import Family, family_of
@@ -33,6 +35,10 @@ class Blueprint:
         self.trust_remote_code = trust_remote_code
         with self.explained():
             self.config = self._read_config()
+            if self.is_quantized:  # names the library to install, which loading would do only hours later
+                AutoHfQuantizer.from_config(self.config.quantization_config).validate_environment(
+                    device_map=None
+                )
             self.processor: Any = AutoProcessor.from_pretrained(folder, trust_remote_code=trust_remote_code)
         if not getattr(self.processor, "chat_template", None) or not hasattr(
             self.processor, "image_processor"
@@ -58,15 +64,10 @@ class Blueprint:
         return int(getattr(self.config.get_text_config(), "max_position_embeddings", None) or 1 << 30)
 
     def weight_bytes(self, dtype: torch.dtype) -> int:
-        """From the config, so that it is known before the download."""
-        with self.explained(), torch.device("meta"):
-            skeleton = AutoModelForImageTextToText.from_config(
-                self.config, trust_remote_code=self.trust_remote_code
-            )
-        on_disk = sum(path.stat().st_size for path in weight_files(self.folder))
-        if on_disk and self.is_quantized:
-            return on_disk
-        return int(skeleton.num_parameters()) * (1 if self.is_quantized else dtype.itemsize)
+        """From the config, so it is known before the download. Until then a quantized size is a floor."""
+        if not self.is_quantized:
+            return self._parameter_count * dtype.itemsize
+        return sum(path.stat().st_size for path in weight_files(self.folder)) or self._parameter_count // 2
 
     @property
     def is_quantized(self) -> bool:
@@ -85,6 +86,14 @@ class Blueprint:
         except Exception as error:  # transformers raises many kinds on a bad checkpoint
             reason = " ".join(str(error).split())[:300]
             raise UsageError(f"cannot load {self.name}: {reason}") from error
+
+    @cached_property
+    def _parameter_count(self) -> int:
+        with self.explained(), torch.device("meta"):
+            skeleton = AutoModelForImageTextToText.from_config(
+                deepcopy(self.config), trust_remote_code=self.trust_remote_code
+            )
+        return int(skeleton.num_parameters())
 
     def _ordinary_tokens(self) -> dict[str, int]:
         tokenizer = self.processor.tokenizer

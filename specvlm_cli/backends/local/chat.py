@@ -62,26 +62,23 @@ class ChatFormat:
         return self._fill(skeleton, chat, expansions)
 
     def _template(self, chat: Chat, open_reply: bool = True) -> str:
-        messages = [
-            {
-                "role": message.role,
-                "content": [
-                    {"type": "image"} if isinstance(part, Picture) else {"type": "text", "text": _SLOT}
-                    for part in message.parts
-                ]
-                or [{"type": "text", "text": ""}],
-            }
-            for message in chat
-        ]
-        try:
-            text: str = self._blueprint.processor.apply_chat_template(
-                messages, add_generation_prompt=open_reply, **self._blueprint.options.chat_template_kwargs
-            )
-        except TemplateError as error:
-            raise RowError(
-                f"the chat template of {self._blueprint.name} refuses the prompt: {error}"
-            ) from error
-        return text if text.startswith(self._bos) else self._bos + text
+        slots = sum(not isinstance(part, Picture) for message in chat for part in message.parts)
+        # Most templates take a list of parts in any turn. GLM's wants a string unless the turn is the user's.
+        for listed_roles in (("system", "user", "assistant"), ("user",)):
+            messages = [
+                {"role": each.role, "content": _content(each, each.role in listed_roles)} for each in chat
+            ]
+            try:
+                text: str = self._blueprint.processor.apply_chat_template(
+                    messages, add_generation_prompt=open_reply, **self._blueprint.options.chat_template_kwargs
+                )
+            except (TemplateError, TypeError) as error:
+                problem = f"refuses the prompt: {error}"
+                continue
+            if text.count(_SLOT) == slots:
+                return text if text.startswith(self._bos) else self._bos + text
+            problem = "drops part of the prompt"
+        raise RowError(f"the chat template of {self._blueprint.name} {problem}")
 
     def _fill(self, skeleton: str, chat: Chat, expansions: Mapping[Picture, str]) -> Segments:
         parts = [part for message in chat for part in message.parts]
@@ -91,8 +88,6 @@ class ChatFormat:
         )
         first, *followers = skeleton.split(_SLOT)
         texts = [part for part in parts if not isinstance(part, Picture)]
-        if len(followers) != len(texts):
-            raise RowError(f"the chat template of {self._blueprint.name} drops part of the prompt")
         segments: Segments = [first]
         for text, follower in zip(texts, followers, strict=True):
             if isinstance(text, str):
@@ -128,6 +123,16 @@ class ChatFormat:
         """Empty unless the tokenizer adds one."""
         adds_bos = self.tokenizer.encode("a")[:1] == [self.tokenizer.bos_token_id]
         return str(self.tokenizer.bos_token) if adds_bos else ""
+
+
+def _content(message: Message, listed: bool) -> list[dict[str, str]] | str:
+    if not listed:
+        return _SLOT * len(message.parts)
+    parts = [
+        {"type": "image"} if isinstance(part, Picture) else {"type": "text", "text": _SLOT}
+        for part in message.parts
+    ]
+    return parts or [{"type": "text", "text": ""}]
 
 
 def shared_length(first: Sequence[int], second: Sequence[int]) -> int:

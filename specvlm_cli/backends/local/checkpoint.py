@@ -6,6 +6,7 @@ import logging
 import os
 from pathlib import Path
 
+from specvlm_cli.data.output import NO_ROOM
 from specvlm_cli.errors import RunError, UsageError
 from specvlm_cli.runtime.store import Store, key_of
 
@@ -75,6 +76,8 @@ class Checkpoint:
                 f"{self.model} is neither a folder nor a Hub model that you can read; check its spelling"
             ) from error
         except Exception as error:  # the HTTP client's errors have no common base
+            if isinstance(error, OSError) and error.errno in NO_ROOM:
+                raise
             if (snapshot := self.folder()) and _is_whole(snapshot):
                 return snapshot
             reason = str(error).strip().partition("\n")[0]

@@ -1,7 +1,7 @@
 """Answers requests with one loaded model, batch by batch, and survives a full device."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from specvlm_cli.backends.local.chat import ChatFormat
 from specvlm_cli.backends.local.hardware import is_out_of_memory, return_memory
 from specvlm_cli.backends.local.logits import Vocabulary
 from specvlm_cli.errors import RowError
-from specvlm_cli.runtime.requests import Request
+from specvlm_cli.runtime.requests import Request, Result
 
 
 class Engine(ABC):
@@ -29,15 +29,11 @@ class Engine(ABC):
         waiting = self.in_order(requests)
         while waiting:
             chosen = self.next_batch(waiting)[: self._most_that_fit]
-            batch = self._attempt(chosen)
-            if batch is None and len(chosen) > 1:
+            batch, fitted = self._attempt(chosen)
+            if not fitted and len(chosen) > 1:
                 self._most_that_fit = len(chosen) // 2
-                continue
-            batch = batch or self._attempt(chosen)  # once more, now that the caches are empty
-            if batch is None:
-                self._most_that_fit = None  # the fault was this request's
-                problem = f"{self.blueprint.name} ran out of memory on this row alone; lower --max-pixels"
-                batch = [(chosen[0], RowError(problem))]
+            elif not batch:
+                batch = self._last_attempt(chosen[0])
             answered = {request for request, _ in batch}
             waiting[: len(chosen)] = [request for request in chosen if request not in answered]
             yield batch
@@ -49,7 +45,7 @@ class Engine(ABC):
         return waiting[:1]
 
     @abstractmethod
-    def answer(self, requests: Sequence[Request]) -> Batch:
+    def answer(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Result | RowError]]:
         """Answers at least one of them. The rest come again."""
 
     def forget(self) -> None:  # noqa: B027
@@ -58,14 +54,27 @@ class Engine(ABC):
     def make_room(self) -> None:  # noqa: B027
         """Shrinks those caches to what the device has to spare."""
 
-    def _attempt(self, requests: Sequence[Request]) -> Batch | None:
-        """None if memory ran out."""
+    def _attempt(self, requests: Sequence[Request]) -> tuple[Batch, bool]:
+        """What was answered, and whether memory sufficed."""
+        batch: Batch = []
         try:
             with torch.inference_mode():
-                return self.answer(requests)
+                for request, result in self.answer(requests):
+                    if isinstance(result, RowError):  # its frames would keep the model in memory after a swap
+                        result.__traceback__ = result.__cause__ = result.__context__ = None
+                    batch.append((request, result))
+            return batch, True
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
         self.forget()  # outside the handler, whose traceback holds the tensors
         return_memory()
-        return None
+        return batch, False
+
+    def _last_attempt(self, request: Request) -> Batch:
+        """Alone, and now with empty caches."""
+        if batch := self._attempt([request])[0]:
+            return batch
+        self._most_that_fit = None  # the fault was this request's
+        problem = f"{self.blueprint.name} ran out of memory on this row alone; lower --max-pixels"
+        return [(request, RowError(problem))]

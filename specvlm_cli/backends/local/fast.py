@@ -18,7 +18,7 @@ from specvlm_cli.backends.local.vision import Features, Vision
 from specvlm_cli.data import pixels
 from specvlm_cli.data.pictures import Picture
 from specvlm_cli.errors import RowError
-from specvlm_cli.runtime.requests import Generate, Request, Verify
+from specvlm_cli.runtime.requests import Generate, Request, Result, Verify
 
 # Shares of the memory that the weights leave.
 CONTEXT_SHARE = 0.4
@@ -51,28 +51,23 @@ class FastEngine(Engine):
             return waiting[:size]
         return list(takewhile(lambda each: not isinstance(each, Generate), waiting[: size * RATINGS_PER_ROW]))
 
-    def answer(self, requests: Sequence[Request]) -> Batch:
-        prompts, batch = self._prompts(requests)
+    def answer(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Result | RowError]]:
+        prompts, failures = self._prompts(requests)
+        yield from failures
         writing = []
         for branch in self._branches(prompts):
-            prompt = branch.prompt
-            if isinstance(prompt.request, Generate):
+            prompt, request = branch.prompt, branch.prompt.request
+            if isinstance(request, Generate):
                 writing.append(branch)
                 continue
-            batch.append(
-                (
-                    prompt.request,
-                    rate(prompt.request, branch.logits, prompt.scored, len(prompt.ids), self.vocabulary),
-                )
-            )
-            if isinstance(prompt.request, Verify):
+            if isinstance(request, Verify):
                 self._contexts.keep(branch.context())
+            yield request, rate(request, branch.logits, prompt.scored, len(prompt.ids), self.vocabulary)
         for writer, context in decode(writing, self._passes, self.vocabulary) if writing else ():
             assert writer.result is not None
-            batch.append((writer.request, writer.result))
             if context is not None:
                 self._contexts.keep(context)
-        return batch
+            yield writer.request, writer.result
 
     def forget(self) -> None:
         self._contexts.clear()

@@ -1,13 +1,18 @@
 """The one device that local models share."""
 
 import gc
+import logging
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
 import torch
 
+from specvlm_cli.configuration import has_nvidia_gpu
 from specvlm_cli.errors import UsageError
+
+logger = logging.getLogger(__name__)
 
 
 class Hardware:
@@ -21,6 +26,8 @@ class Hardware:
         absent_card = self.device.type == "cuda" and self.device.index >= torch.cuda.device_count()
         if self.device.type not in ("cpu", available) or absent_card:
             raise UsageError(f"torch finds no device {device} here; try --device auto")
+        if device == "auto" and available != "cuda":
+            _mention_unusable_gpu()
         self._limit = None if limit_gib is None else int(limit_gib * 2**30)
 
     @property
@@ -43,6 +50,14 @@ class Hardware:
         dtype: torch.dtype = getattr(torch, name)
         return dtype
 
+    def require_room(self, model: str, weight_bytes: int) -> None:
+        """Only CUDA can offload."""
+        if self.device.type != "cuda" and weight_bytes > (total := psutil.virtual_memory().total):
+            raise UsageError(
+                f"{model} takes {weight_bytes / 2**30:.0f} GiB, and this machine has {total / 2**30:.0f}; "
+                "choose a smaller model or a served one"
+            )
+
     def free_bytes(self) -> int:
         if self.device.type == "cuda":
             free, total = torch.cuda.mem_get_info(self.device)
@@ -53,6 +68,14 @@ class Hardware:
         else:
             free = host_free_bytes()
         return free if self._limit is None else min(free, self._limit)
+
+
+@cache  # once, not for each model
+def _mention_unusable_gpu() -> None:
+    if has_nvidia_gpu():
+        logger.warning(
+            "torch cannot use this machine's GPU; install a CUDA build of torch that suits its driver"
+        )
 
 
 def host_free_bytes() -> int:

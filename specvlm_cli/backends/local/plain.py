@@ -1,11 +1,10 @@
 """The engine for unknown families: one request at a time, through transformers' public interface alone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 
-from specvlm_cli.backends.base import Batch
 from specvlm_cli.backends.local.chat import joined, shared_length
 from specvlm_cli.backends.local.engine import Engine
 from specvlm_cli.backends.local.logits import Writer, rate
@@ -16,12 +15,12 @@ from specvlm_cli.runtime.requests import Generate, Request, Result
 
 
 class PlainEngine(Engine):
-    def answer(self, requests: Sequence[Request]) -> Batch:
-        (request,) = requests
-        try:
-            return [(request, self._answer(request))]
-        except RowError as error:
-            return [(request, error)]
+    def answer(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Result | RowError]]:
+        for request in requests:
+            try:
+                yield request, self._answer(request)
+            except RowError as error:
+                yield request, error
 
     def _answer(self, request: Request) -> Result | RowError:
         inputs, scored = self._inputs(request)

@@ -29,7 +29,7 @@ class DeepEyes(TrainedProtocol):
     def request_in(self, reply: str) -> str | None:
         """An answer in the same reply wins."""
         match = _REQUEST.search(reply)
-        return match[1] if match and "</answer>" not in reply else None
+        return match[1] if match and "</answer>" not in reply.rpartition("</think>")[2] else None
 
     def zoom(self, request: str) -> View:
         left, top, right, bottom = parse_corners(parse_tool_call(request, ("image_zoom_in_tool",)))

@@ -100,13 +100,18 @@ class TrainedProtocol(Protocol):
 
     def _speak(self, said: Utterance) -> Asking[Utterance]:
         """To the turn's end. It pauses at the answer even with no prophet, so both runs share calls."""
-        before = len(said.text)
-        said = yield from self._write(said, (*self.stops, self.answer_start))
-        opening = said.text.find(self.answer_start, before)
-        if opening < 0 or self._cut_off:
-            return said
-        if after_thought(said.text[:opening]) is None:  # the tag was only mentioned, while thinking
-            return (yield from self._speak(said))
+        while True:
+            before = len(said.text)
+            said = yield from self._write(said, (*self.stops, self.answer_start))
+            opening = said.text.find(self.answer_start, before)
+            if opening < 0 or self._cut_off:
+                return said
+            if after_thought(said.text[:opening]) is not None:
+                break
+            # The tag was only mentioned, while thinking.
+            said = yield from self._write(said, (self.thought_end,))
+            if self.thought_end not in said.text[opening:]:
+                return said
         if draft := (yield from self.episode.draft_answer(self._last_seen)):
             said = yield from self._start_answer(said, opening + len(self.answer_start), draft)
         return said if said.text.endswith(self.stops) else (yield from self._write(said, self.stops))
