@@ -147,3 +147,14 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
 
 # Settings that a model's table may override. Prompts are layered instead.
 SHARED = frozenset(ModelSettings.__struct_fields__) & frozenset(Settings.__struct_fields__) - {"prompts"}
+
+# These reach a model inside its requests, so changing one needs no second copy of the model.
+PER_REQUEST = {
+    "max_new_tokens",
+    "answer_tokens",
+    "draft_tokens",
+    "verdict_tokens",
+    "temperature",
+    "top_p",
+    "prompts",
+}

@@ -6,7 +6,7 @@ import pytest
 
 from specvlm_cli.errors import UsageError
 from specvlm_cli.runtime.requests import Reply
-from tests.scripted import POOL, ScriptedBackend, text_of
+from tests.scripted import FLAGS, POOL, ScriptedBackend, text_of
 
 SPLIT = "Total? [a=7 b=12 c=12 d=5 judge=12]"
 
@@ -107,6 +107,12 @@ def test_a_new_verdict_leaves_a_cached_pool_unchecked(work, monkeypatch):
     work.run("verdict", work.rows(SPLIT))
 
     assert checked == ["scripted:judge"]
+
+
+def test_sweeping_a_token_limit_loads_each_model_once(work):
+    work.cli("evaluate", work.file(work.rows(SPLIT, answer=12)), *FLAGS, "--sweep=draft-tokens=10,20")
+
+    assert len(work.events("load")) == len(POOL) + 1
 
 
 def test_refresh_asks_one_model_again(work):

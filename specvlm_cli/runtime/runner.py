@@ -14,7 +14,7 @@ from specvlm_cli.backends.registry import open_backend
 from specvlm_cli.errors import RowError, RunError
 from specvlm_cli.runtime.requests import Asking, Peek, Request, Result, T
 from specvlm_cli.runtime.store import key_of
-from specvlm_cli.settings import Settings
+from specvlm_cli.settings import PER_REQUEST, Settings
 
 Needs = Mapping[str, frozenset[type[Request]]]  # the kinds of request that each model may get
 
@@ -43,7 +43,7 @@ class Runner:
         self.resources = resources
         self.progress = progress
         self.settings = resources.settings
-        self._backends: dict[tuple[str, bytes], Backend] = {}  # outlives a change of settings
+        self._backends: dict[str, Backend] = {}  # outlives a change of settings
         self._current: dict[str, Backend] = {}
         self._identities: dict[Backend, str] = {}
         self._checked: dict[Backend, frozenset[type[Request]]] = defaultdict(frozenset)
@@ -84,7 +84,8 @@ class Runner:
 
     def backend(self, model: str) -> Backend:
         if model not in self._current:
-            variant = model, msgspec.json.encode(self.settings.for_model(model))
+            options = msgspec.structs.asdict(self.settings.for_model(model))
+            variant = key_of(model, [value for name, value in options.items() if name not in PER_REQUEST])
             if variant not in self._backends:
                 self._backends[variant] = open_backend(model, replace(self.resources, settings=self.settings))
             self._current[model] = self._backends[variant]
