@@ -16,7 +16,8 @@ from specvlm_cli.grading.ledger import Ledger
 from specvlm_cli.grading.marking import Marks, check_reference, has_answers, judge_needs, mark, scorer_name
 from specvlm_cli.grading.metrics import METRICS
 from specvlm_cli.grading.sweep import parse_sweep, unanswered
-from specvlm_cli.methods.baselines import baselines_stage
+from specvlm_cli.methods.baselines import baselines_stage, reasoning_name
+from specvlm_cli.methods.prompts import prompts_for
 from specvlm_cli.pipeline import Pipeline
 from specvlm_cli.runtime.requests import Asking
 from specvlm_cli.settings import Settings
@@ -74,7 +75,7 @@ class Evaluation:
         ledger, last_run, variants = self._ledger, self._last_run, list(self._variants)
         ledger.close(PREDICTION, *variants)
         best = results.best_single(ledger)
-        names = [name for name in ledger.columns if name not in (LAST_RUN, *variants)]
+        names = [name for name in ledger.columns if name not in (LAST_RUN, *variants, *self._repeats())]
         methods = results.standings(ledger, names, against=best)
         change = results.change_since(str(last_run.path), ledger, last_run.flips) if last_run else None
         return results.Results(
@@ -152,6 +153,16 @@ class Evaluation:
 
         pipeline.apply([Stage("grade", grade, judge_needs)], list(originals), self._settings)
         return marked
+
+    def _repeats(self) -> list[str]:
+        """The reasoning of a model that is prompted for it just as for its short answer."""
+        prompts = {model: prompts_for(model, self._settings) for model in self._settings.pool}
+        same = (
+            model
+            for model, own in prompts.items()
+            if own.text("draft") == own.text("answer") and not own.text("draft_start")
+        )
+        return [reasoning_name(model) for model in same]
 
     def _predicting(self, settings: Settings) -> Sequence[Stage]:
         return predicting_stages(settings, searching=bool(self._sweep and self._sweep.concerns_search))

@@ -8,9 +8,10 @@ from specvlm_cli.backends.base import Resources
 from specvlm_cli.data.tasks import Task
 from specvlm_cli.errors import RowError, UsageError
 from specvlm_cli.methods.prompts import check_prompts
+from specvlm_cli.runtime.progress import Progress
 from specvlm_cli.runtime.requests import Request
 from specvlm_cli.runtime.residency import Residency
-from specvlm_cli.runtime.runner import Needs, Progress, Runner
+from specvlm_cli.runtime.runner import Needs, Runner
 from specvlm_cli.runtime.store import Store
 from specvlm_cli.runtime.tally import Tally
 from specvlm_cli.settings import Settings

@@ -407,3 +407,13 @@ def test_ask_names_a_missing_image(work):
     done = work.cli("ask", "gone.png", "Total?", *FLAGS)
     assert (done.returncode, done.stdout) == (1, "")
     assert "cannot read image" in done.stderr
+
+
+def test_reasoning_that_repeats_the_short_answers_gets_no_line(work):
+    (work.folder / "same.toml").write_text('answer = "{question}"\ndraft = "{question}"')
+    source = work.file(work.rows("Total? [a=1 b=2 c=2 judge=2]", answer=2))
+
+    done = work.cli("evaluate", source, *FLAGS, "--prompts=same.toml", "--max-new-tokens=9")
+
+    assert "scripted:b" in done.stdout
+    assert "with reasoning" not in done.stdout

@@ -1,1 +1,4 @@
-"""The commands: each parses, calls one library function and prints."""
+"""The commands: each parses, calls one library function and prints.
+
+A command imports the library only when it runs, which keeps --help and shell completion quick.
+"""

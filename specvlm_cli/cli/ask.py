@@ -10,9 +10,7 @@ from specvlm_cli.cli import terminal
 from specvlm_cli.cli.options import with_settings
 from specvlm_cli.data.output import open_output
 from specvlm_cli.data.records import Record, Response
-from specvlm_cli.data.tasks import Task
 from specvlm_cli.errors import RunError
-from specvlm_cli.pipeline import Pipeline
 from specvlm_cli.settings import Settings
 
 
@@ -25,7 +23,9 @@ def ask(
 ) -> None:
     """Answer one question, and show who said what."""
     from specvlm_cli.cli.printing import Printer
+    from specvlm_cli.data.tasks import Task
     from specvlm_cli.evaluation import predicting_stages
+    from specvlm_cli.pipeline import Pipeline
 
     task = Task({"image": image, "question": question}, "ask", Path(settings.image_root or "").absolute())
     with Pipeline(settings, terminal.progress()) as pipeline:

@@ -10,7 +10,6 @@ import typer
 from specvlm_cli.cli.terminal import console, printable
 from specvlm_cli.configuration import chosen_cache, suggestion
 from specvlm_cli.errors import UsageError
-from specvlm_cli.runtime.store import Store
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +32,8 @@ def cache(
     """Show the cache's size by model, or prune it."""
     from rich import box, filesize
     from rich.table import Column, Table
+
+    from specvlm_cli.runtime.store import Store
 
     if prune != bool(model or older_than is not None):
         raise UsageError("to remove entries, give --prune together with --model or --older-than")

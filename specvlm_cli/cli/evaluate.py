@@ -9,16 +9,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from specvlm_cli.cli.dry_run import show_plan
 from specvlm_cli.cli.options import DryRun, Output, Source, Summary, with_settings
-from specvlm_cli.cli.running import Run, input_tasks, running
 from specvlm_cli.data.output import atomic_file, open_output
 from specvlm_cli.data.records import Row
-from specvlm_cli.data.tasks import Task
 from specvlm_cli.errors import UsageError
 from specvlm_cli.settings import Settings
 
 if TYPE_CHECKING:
+    from specvlm_cli.cli.running import Run
+    from specvlm_cli.data.tasks import Task
     from specvlm_cli.evaluation import Evaluation
     from specvlm_cli.grading.results import Results
 
@@ -46,6 +45,8 @@ def evaluate(
     submission: Annotated[Path | None, _option("FILE", "Write InfographicVQA's or MathVista's.")] = None,
 ) -> None:
     """Run what is missing, then compare the prediction with each single model."""
+    from specvlm_cli.cli.dry_run import show_plan
+    from specvlm_cli.cli.running import input_tasks, running
     from specvlm_cli.evaluation import Evaluation
 
     _check_distinct(
@@ -72,7 +73,7 @@ def evaluate(
 
 
 def _write_files(
-    evaluation: "Evaluation", run: Run, output: Path | None, report: Path | None, submission: Path | None
+    evaluation: "Evaluation", run: "Run", output: Path | None, report: Path | None, submission: Path | None
 ) -> "Results":
     from specvlm_cli.grading.report import Report
     from specvlm_cli.grading.submissions import Submission
@@ -98,7 +99,7 @@ def _write_files(
     return results
 
 
-def _submittable(tasks: Iterator[Task]) -> Iterator[Task]:
+def _submittable(tasks: Iterator["Task"]) -> Iterator["Task"]:
     """Tries each row as it is read, so that an unfit one is refused before the models work on it."""
     from specvlm_cli.grading.submissions import Submission
 
@@ -108,7 +109,7 @@ def _submittable(tasks: Iterator[Task]) -> Iterator[Task]:
         yield task
 
 
-def _entered(task: Task) -> Row:
+def _entered(task: "Task") -> Row:
     return task.row | task.fields | {"specvlm": task.record, "prediction": task.prediction}
 
 

@@ -10,7 +10,6 @@ from specvlm_cli.configuration import chosen_cache
 from specvlm_cli.data.benchmarks import BENCHMARKS
 from specvlm_cli.data.output import is_stream, open_output
 from specvlm_cli.errors import RunError, UsageError
-from specvlm_cli.runtime.store import Store
 
 
 def import_(
@@ -50,6 +49,8 @@ def import_(
 
 def _default_images(output: Path | None) -> Path:
     """A saved file should outlive a cleared cache."""
+    from specvlm_cli.runtime.store import Store
+
     if output and str(output) != "-" and not is_stream(output):
         return output.with_name(f"{output.stem}-images")
     return Store(chosen_cache(None)).folder / "imported-images"

@@ -1,11 +1,8 @@
 """The commands that turn rows into rows."""
 
-from specvlm_cli.cli.dry_run import show_plan
 from specvlm_cli.cli.options import Command, DryRun, Output, Source, Summary, with_settings
-from specvlm_cli.cli.running import input_tasks, running
 from specvlm_cli.data.output import open_output
 from specvlm_cli.settings import Settings
-from specvlm_cli.stages import COMMANDS
 
 
 def stage_command(name: str, panel: str) -> Command:
@@ -17,6 +14,10 @@ def stage_command(name: str, panel: str) -> Command:
         summary: Summary = None,
         dry_run: DryRun = False,
     ) -> None:
+        from specvlm_cli.cli.dry_run import show_plan
+        from specvlm_cli.cli.running import input_tasks, running
+        from specvlm_cli.stages import COMMANDS
+
         if dry_run:
             show_plan(
                 settings, lambda pipeline: pipeline.run(COMMANDS[name], input_tasks(source, None, settings))

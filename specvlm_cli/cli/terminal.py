@@ -9,7 +9,7 @@ import warnings
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from specvlm_cli.runtime.runner import Progress
+from specvlm_cli.runtime.progress import Progress
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from specvlm_cli.backends.base import Resources
+from specvlm_cli.runtime.progress import Progress
 from specvlm_cli.runtime.requests import (
     Generate,
     Likelihood,
@@ -14,7 +15,7 @@ from specvlm_cli.runtime.requests import (
     Verification,
     Verify,
 )
-from specvlm_cli.runtime.runner import Progress, Runner
+from specvlm_cli.runtime.runner import Runner
 
 # Rough sizes, for the cost estimate alone.
 IMAGE_TOKENS = 1100

@@ -12,21 +12,12 @@ import msgspec
 from specvlm_cli.backends.base import Backend, Batch, Resources
 from specvlm_cli.backends.registry import open_backend
 from specvlm_cli.errors import RowError, RunError
+from specvlm_cli.runtime.progress import Progress
 from specvlm_cli.runtime.requests import Asking, Peek, Request, Result, T
 from specvlm_cli.runtime.store import key_of
 from specvlm_cli.settings import PER_REQUEST, Settings
 
 Needs = Mapping[str, frozenset[type[Request]]]  # the kinds of request that each model may get
-
-
-class Progress:
-    """Told how a run is going. This one keeps quiet."""
-
-    def start(self, stage: str, model: str, cached: int, to_do: int) -> None: ...
-
-    def advance(self, calls: int) -> None: ...
-
-    def finish(self) -> None: ...
 
 
 @dataclass
