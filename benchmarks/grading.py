@@ -1,19 +1,14 @@
-"""Time and peak memory of `specvlm evaluate` on rows that are already predicted, with full records.
+"""Time and peak memory of `specvlm evaluate` on rows that are already predicted, with full records."""
 
-python -m benchmarks.grading [ROWS]
-"""
-
-import json
 import random
-import resource
-import subprocess
-import sys
-import tempfile
-import time
+from collections.abc import Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import typer
 from PIL import Image
 
+from benchmarks.timing import run_command, write_rows
 from specvlm_cli.data.records import Candidate, Record, Response, Row, Usage, Verdict
 
 POOL = [f"example/model-{letter}" for letter in "abcde"]
@@ -63,33 +58,26 @@ def predicted_row(number: int, image: Path, chance: random.Random) -> Row:
     }
 
 
-def write_rows(path: Path, rows: int) -> None:
+def predicted_rows(folder: Path, rows: int) -> Iterator[Row]:
     """The images exist, so that the cache is searched for baselines as it is in real use."""
     chance = random.Random(0)
-    with path.open("w") as file:
-        for number in range(rows):
-            image = path.with_name(f"{number // ROWS_PER_IMAGE}.png")
-            if number % ROWS_PER_IMAGE == 0:
-                Image.frombytes("RGB", (8, 8), chance.randbytes(192)).save(image)
-            print(json.dumps(predicted_row(number, image, chance)), file=file)
+    for number in range(rows):
+        image = folder / f"{number // ROWS_PER_IMAGE}.png"
+        if number % ROWS_PER_IMAGE == 0:
+            Image.frombytes("RGB", (8, 8), chance.randbytes(192)).save(image)
+        yield predicted_row(number, image, chance)
 
 
 def main(rows: int = 100_000) -> None:
-    with tempfile.TemporaryDirectory() as name:
-        source, summary = Path(name, "rows.jsonl"), Path(name, "summary.json")
-        write_rows(source, rows)
-        command = [sys.executable, "-m", "specvlm_cli", "evaluate", str(source), "--summary", str(summary)]
-        started = time.perf_counter()
-        subprocess.run([*command, "--cache", f"{name}/cache", "-o", f"{name}/graded.jsonl"], check=True)
-        seconds = time.perf_counter() - started
-        graded, megabytes = json.loads(summary.read_text())["graded"], source.stat().st_size / 1e6
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-    print(
-        f"\n{graded:,} rows ({megabytes:.0f} MB) graded in {seconds:.1f} s "
-        f"({usage.ru_utime + usage.ru_stime:.1f} s of CPU), with a peak of {peak:.0f} MB"
-    )
+    with TemporaryDirectory() as name:
+        scratch = Path(name)
+        source = write_rows(scratch / "rows.jsonl", predicted_rows(scratch, rows))
+        run = run_command("evaluate", source, "--cache", scratch / "cache", "-o", scratch / "graded.jsonl")
+        print(
+            f"{run['graded']:,} rows ({source.stat().st_size / 1e6:.0f} MB) graded in {run['wall']:.1f} s, "
+            f"with a peak of {run['peak_mb']:.0f} MB"
+        )
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    typer.run(main)

@@ -10,7 +10,7 @@ import typer
 
 from benchmarks.baseline import PlainModel, authors_way
 from benchmarks.serving import serve_seconds
-from benchmarks.timing import run_command, seconds, write_rows
+from benchmarks.timing import breakdown, run_command, seconds, write_rows
 from specvlm_cli.backends.local.checkpoint import Checkpoint
 from specvlm_cli.backends.local.hardware import Hardware
 from specvlm_cli.configuration import load_settings
@@ -18,6 +18,8 @@ from specvlm_cli.data.reading import tasks_of
 from specvlm_cli.runtime.store import Store
 
 EXAMPLES = Path(__file__).parent.parent / "examples" / "questions.jsonl"
+# The preset's own drafts repeat the short answers, which would give us a whole stage from the cache.
+PROMPTS = Path(__file__).with_name("reasoning.toml")
 
 
 def by_chart(questions: Path, charts: int) -> list[list[dict[str, Any]]]:
@@ -38,7 +40,7 @@ def main(
     groups = by_chart(questions, charts)
     rows, firsts = [row for group in groups for row in group], [group[0] for group in groups]
     hardware = Hardware("auto", None)
-    settings = load_settings(preset="tiny", dtype=hardware.best_dtype)
+    settings = load_settings(preset="tiny", dtype=hardware.best_dtype, prompts=str(PROMPTS))
     print(f"{hardware.name}, {settings.dtype}", flush=True)
 
     with TemporaryDirectory() as scratch:
@@ -59,13 +61,14 @@ def main(
 
         for name, chosen in (("all questions", rows), ("one per chart", firsts[:singles])):
             source = write_rows(Path(scratch, "rows.jsonl"), chosen)
-            run = run_command("verdict", source, "--preset=tiny", "--cache", Path(scratch, name))
+            options = "--preset=tiny", "--prompts", PROMPTS, "--cache", Path(scratch, name)
+            run = run_command("verdict", source, *options, module="benchmarks.profiled")
             seen = len({row["image"] for row in chosen})
             print(
                 f"specvlm, {name}: {len(chosen)} questions on {seen} charts in {run['wall']:.1f} s; "
                 f"{baseline * len(chosen) / run['wall']:.2f} times as fast as the authors' way, "
                 f"{run['wall'] / (floor * seen):.2f} times the floor; "
-                f"{run['vision_encodes']} encodes, {run['output_tokens']} tokens written",
+                f"{run['vision_encodes']} encodes, {run['output_tokens']} tokens written\n  {breakdown(run)}",
                 flush=True,
             )
         served = serve_seconds(tasks[:1], settings, folders, Path(scratch))

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from benchmarks.timing import run_command
+from benchmarks.timing import breakdown, run_command
 from examples.make_posters import make_posters
 
 WAYS = {
@@ -34,9 +34,8 @@ def main(
                 cache or Path(scratch, name),
                 *flags,
             )
-            run = run_command(
-                "evaluate", questions, "--method=prophesy", "--metric=exact", "-o", output, *options
-            )
+            command = "evaluate", questions, "--method=prophesy", "--metric=exact", "-o", output
+            run = run_command(*command, *options, module="benchmarks.profiled")
             searches = [json.loads(line)["specvlm"]["search"] for line in output.read_text().splitlines()]
             turns = [turn for search in searches for turn in search["turns"]]
             drafted, accepted = (sum(turn[field] for turn in turns) for field in ("drafted", "accepted"))
@@ -45,7 +44,10 @@ def main(
                 vetoes = sum(len(turn["vetoed"]) for turn in turns)
                 line += f", {accepted} of {drafted} draft tokens accepted, {vetoes} vetoes"
             if cache is None:
-                line += "; {wall:.1f} s, {vision_encodes} encodes, {output_tokens} tokens".format(**run)
+                line += "; {wall:.1f} s, {vision_encodes} encodes, {output_tokens} tokens".format(
+                    **run
+                )
+                line += f"\n  {breakdown(run)}"
             print(line, flush=True)
 
 

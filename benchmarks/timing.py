@@ -35,3 +35,9 @@ def run_command(*arguments: object, module: str = "specvlm_cli") -> dict[str, An
             raise SystemExit(f"{' '.join(command)} failed")
         peak_mb = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
         return json.loads(summary.read_bytes()) | {"wall": time.perf_counter() - started, "peak_mb": peak_mb}
+
+
+def breakdown(run: dict[str, Any]) -> str:
+    """Of a run through `benchmarks.profiled`."""
+    parts = run["spent"] | {"start-up and the rest": run["wall"] - sum(run["spent"].values())}
+    return ", ".join(f"{part} {taken:.1f} s" for part, taken in parts.items())
