@@ -44,9 +44,7 @@ def main(
                 vetoes = sum(len(turn["vetoed"]) for turn in turns)
                 line += f", {accepted} of {drafted} draft tokens accepted, {vetoes} vetoes"
             if cache is None:
-                line += "; {wall:.1f} s, {vision_encodes} encodes, {output_tokens} tokens".format(
-                    **run
-                )
+                line += "; {wall:.1f} s, {vision_encodes} encodes, {output_tokens} tokens".format(**run)
                 line += f"\n  {breakdown(run)}"
             print(line, flush=True)
 

@@ -160,7 +160,7 @@ class Evaluation:
         same = (
             model
             for model, own in prompts.items()
-            if own.text("draft") == own.text("answer") and not own.text("draft_start")
+            if all(own.text(f"draft{part}") == own.text(f"answer{part}") for part in ("", "_start"))
         )
         return [reasoning_name(model) for model in same]
 
