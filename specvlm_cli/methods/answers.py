@@ -50,8 +50,8 @@ def extract(text: str, *, truncated: bool = False, options: Sequence[str] = ()) 
         letter, how = choice
         return Extraction(letter, f"{rule}+{how}" if rule else how)
     if rule not in ("boxed", "glm-box"):
-        marked, how = _conclusion(marked, tagged=rule is not None)
-        rule = how or rule
+        marked, cue = _conclusion(marked, tagged=rule is not None)
+        rule = cue or rule
     answer = _tidy(marked)
     return Extraction(answer, rule) if answer else Extraction(None, None)
 

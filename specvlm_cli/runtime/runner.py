@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Any, Generic
+from typing import Generic
 
 import msgspec
 
@@ -91,12 +91,13 @@ class Runner:
 
     def _advance(self, job: _Job[T]) -> bool:
         """Gives a method its results. True if it asks again."""
-        results: Any = [key and self._known[key] for key in job.keys]
+        results = [key and self._known[key] for key in job.keys]
         failure = next((result for result in results if isinstance(result, RowError)), None)
         try:
-            job.asked = (
-                job.method.throw(failure) if failure else job.method.send(results if job.started else None)
-            )
+            if failure:
+                job.asked = job.method.throw(failure)
+            else:
+                job.asked = job.method.send(results) if job.started else next(job.method)
         except StopIteration as end:
             job.outcome = end.value
         except RowError as error:

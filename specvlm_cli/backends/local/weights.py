@@ -44,7 +44,7 @@ class Weights:
             return self._model.to(self._device)
         blueprint, share = self._blueprint, self.size_on_device(capacity)
         with blueprint.explained():
-            model, report = AutoModelForImageTextToText.from_pretrained(
+            loaded: Any = AutoModelForImageTextToText.from_pretrained(
                 blueprint.folder,
                 config=blueprint.config,
                 dtype=self._dtype,
@@ -52,6 +52,7 @@ class Weights:
                 output_loading_info=True,
                 **(self._offloading(share) if share < self.size else {"device_map": {"": self._device}}),
             )
+        model, report = loaded
         if missing := report["missing_keys"]:  # transformers would fill them with random numbers
             raise UsageError(f"{blueprint.name} lacks {len(missing)} of its weights, such as {min(missing)}")
         if self._device.type == "cpu":
