@@ -127,12 +127,14 @@ class Passes:
         slots = torch.arange(filled + 1)
         visible = slots >= torch.tensor(starts)[:, None, None]  # (B, 1, T)
         axes = 3 if self._family.spatial_positions else 1
+        # Given a mask, transformers packs the query heads that share a key: on a CPU, twice as fast.
+        masked = any(starts) or self._window or self.device.type == "cpu"
         return self._forward(
             torch.tensor(ids, device=self.device)[:, None],
             torch.tensor(positions)[None, :, None].expand(axes, -1, -1),
             kv,
             filled,
-            attention_mask=self._masks(visible, slots[-1], slots) if any(starts) or self._window else None,
+            attention_mask=self._masks(visible, slots[-1], slots) if masked else None,
         )[:, -1]
 
     def _after(self, stem: Context, tokens: int) -> torch.Tensor:
