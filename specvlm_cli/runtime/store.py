@@ -29,6 +29,8 @@ FORMAT = 1
 FEATURE_BYTES = 16 << 30
 
 _KEYS_PER_QUERY = 500
+# By default SQLite would take up to 96 MB as the cache grows, for pages that the system caches anyway.
+_LITTLE_MEMORY = {"sqlite_mmap_size": 0, "sqlite_cache_size": 2048}
 _NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "ceph", "gpfs", "beegfs", "fuse.sshfs", "afs")
 
 logger = logging.getLogger(__name__)
@@ -147,7 +149,7 @@ class Store:
     @cached_property
     def _results(self) -> diskcache.Cache:
         # Even a long reply stays inside SQLite, where a write is atomic.
-        return self._open("results", eviction_policy="none", disk_min_file_size=1 << 29)
+        return self._open("results", eviction_policy="none", cull_limit=0, disk_min_file_size=1 << 29)
 
     @cached_property
     def _features(self) -> diskcache.Cache:
@@ -177,7 +179,7 @@ class Store:
                 "%s is on a network file system, where SQLite breaks; use a local --cache", self.folder
             )
         (self.folder / name).mkdir(mode=0o700, exist_ok=True)
-        return diskcache.Cache(self.folder / name, disk=_BytesOnly, **options)
+        return diskcache.Cache(self.folder / name, disk=_BytesOnly, **_LITTLE_MEMORY, **options)
 
     @contextmanager
     def _explained(self, kind: str = "results") -> Iterator[None]:
