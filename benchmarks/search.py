@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
+from transformers import AutoTokenizer
 
 from benchmarks.timing import breakdown, run_command
 from examples.make_posters import make_posters
@@ -44,7 +45,10 @@ def main(
                 vetoes = sum(len(turn["vetoed"]) for turn in turns)
                 line += f", {accepted} of {drafted} draft tokens accepted, {vetoes} vetoes"
             if cache is None:
-                line += "; {wall:.1f} s, {vision_encodes} encodes, {output_tokens} tokens".format(**run)
+                tokenizer = AutoTokenizer.from_pretrained(searches[0]["model"])
+                kept = sum(len(tokenizer.tokenize(turn["text"])) for turn in turns)
+                line += "; {wall:.1f} s, {vision_encodes} encodes".format(**run)
+                line += f", {run['output_tokens']} tokens written, {kept} in the searches' text"
                 line += f"\n  {breakdown(run)}"
             print(line, flush=True)
 

@@ -6,7 +6,7 @@ import pytest
 
 from specvlm_cli.methods.search.acceptance import Draft, judge_draft, search_weight
 from specvlm_cli.methods.search.grid import overlapping_crops
-from specvlm_cli.runtime.requests import Tokens, Verification, Verify
+from specvlm_cli.runtime.requests import Generate, Tokens, Verification, Verify
 from specvlm_cli.settings import Settings
 from tests.scripted import ScriptedBackend, text_of
 from tests.searching import Script, shown
@@ -215,6 +215,32 @@ def test_a_grid_veto_goes_to_the_next_best_unless_that_is_vetoed_too(search, che
     script = Script(["A car", "red"], checks=checks, yes=toward(450, 0))
 
     assert boxes(search("grid", script, size=(800, 800), max_pixels=512**2))[0] == box
+
+
+def test_searches_decode_together_whatever_the_prophet_says_of_each(work, monkeypatch):
+    checks = ["Closer", "Yes.", "Yes. A cup", "A cup"]  # the bare yes is asked for its description
+    script = Script(["a"] * 6, checks=checks, answer="red")
+    run, batches = ScriptedBackend.run, []
+
+    def watched(backend, requests):
+        if backend.model == "scripted:search":
+            batches.append(sum(isinstance(request, Generate) for request in requests))
+        return run(backend, requests)
+
+    monkeypatch.setattr(ScriptedBackend, "run", watched)
+    monkeypatch.setattr(ScriptedBackend, "respond", lambda _, request: script(request))
+    rows = [{"image": str(work.image(size=(800, 800))), "question": f"Colour {n}?"} for n in range(3)]
+
+    work.run(
+        "prophesy",
+        rows,
+        search="scripted:search",
+        prophet="scripted:prophet",
+        protocol="grid",
+        max_pixels=512**2,
+    )
+
+    assert [size for size in batches if size] == [3, 3]  # the note, then the answer
 
 
 def test_grid_cuts_a_strip_only_along_its_length_and_leaves_a_small_picture_alone():

@@ -13,7 +13,7 @@ from specvlm_cli.backends.base import Backend, Batch, Resources
 from specvlm_cli.backends.registry import open_backend
 from specvlm_cli.errors import RowError, RunError
 from specvlm_cli.runtime.progress import Progress
-from specvlm_cli.runtime.requests import Asking, Peek, Request, Result, T
+from specvlm_cli.runtime.requests import Asking, Peek, Request, Result, T, Verify
 from specvlm_cli.runtime.store import key_of
 from specvlm_cli.settings import PER_REQUEST, Settings
 
@@ -159,11 +159,21 @@ class Runner:
         return result
 
     def _next_model(self) -> str:
-        """A loaded model if one has work, so each pass over the pool starts where the last one ended."""
-        loaded: list[object] = list(self.resources.residency.tenants)
-        return next(
-            (model for model in self._missing if self.backend(model) in loaded), next(iter(self._missing))
-        )
+        """The loaded model that ran last, of those with work.
+
+        Each pass over the pool then starts where the last one ended, and searches that need one more
+        call of a model catch up with the others.
+        """
+        recency = {id(tenant): rank for rank, tenant in enumerate(self.resources.residency.tenants)}
+        return max(self._missing, key=lambda model: recency.get(id(self.backend(model)), -1))
+
+    def _next_requests(self, model: str) -> dict[str, Request]:
+        """Drafts are verified first, so that the text after them is decoded in one batch with the rest."""
+        missing = self._missing[model]
+        due = [key for key, request in missing.items() if isinstance(request, Verify)] or list(missing)
+        if len(due) == len(missing):
+            return self._missing.pop(model)
+        return {key: missing.pop(key) for key in due}
 
     def _prepare(self, request: Request) -> None:
         needs = defaultdict(frozenset, self._needs)
@@ -180,7 +190,7 @@ class Runner:
             backend.fetch()
 
     def _compute(self, model: str) -> None:
-        backend, missing = self.backend(model), self._missing.pop(model)
+        backend, missing = self.backend(model), self._next_requests(model)
         self._prepare(next(iter(missing.values())))
         backend.wait_for_turn()
         self._read(missing)  # another run may have done some of them meanwhile
