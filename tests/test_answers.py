@@ -40,6 +40,17 @@ seeded = settings(derandomize=True, deadline=None, database=None)
         ("Answer:\n42", "42", "answer-is"),
         ("**Final Answer:**\n\\[\n42\n\\]", "42", "answer-is"),
         ("The final answer is **42**, as shown.", "42", "answer-is"),
+        ("**Answer: 42**", "42", "answer-is"),
+        ("Steps.\n**The answer is New York.** It is the tallest.", "New York", "answer-is"),
+        ("Answer: 2**3", "2**3", "answer-is"),
+        ("Answer: Yes\n\nThis answer is based on the chart.", "Yes", "answer-is"),
+        ("The answer is:\n- Apples\n- Pears", "Apples, Pears", "answer-is"),
+        ("42\n\nExplanation: two bars.\nThey add up.", "42", "first-line"),
+        ("**New York**\n\nIts bar is the tallest one.", "New York", "first-line"),
+        ("Steps:\nIts bar is the tallest one.", "Its bar is the tallest one", "last-line"),
+        ("Apples are 42.\nSo both together make 69.", "So both together make 69", "last-line"),
+        ('```json\n{"reason": "tallest", "answer": "Peru, mostly"}\n```', "Peru, mostly", "json"),
+        ('{"answer": 4.5}', "4.5", "json"),
         ("```\n42\n```", "42", "bare"),
         ("42\n\n(Note: read from the axis.)", "42", "bare"),
         ("Germany\nNew Zealand\nItaly", "Germany, New Zealand, Italy", "list"),
@@ -68,13 +79,28 @@ def test_a_reply_cut_off_is_no_answer(reply, cut):
 
 
 @pytest.mark.parametrize(
-    "reply", ["The correct answer is **B**. A is wrong because it is red.", "b", r"\boxed{(B)}", "blue."]
+    "reply",
+    [
+        "The correct answer is **B**. A is wrong because it is red.",
+        "b",
+        r"\boxed{(B)}",
+        "blue.",
+        "**B**\n\nThe other car is red.",
+        "B\n\nThe car is not red.",
+        "The other car is red.\n\\[\nB\n\\]",
+        "A. red: no\nB. blue: yes\n(B)",
+        '{"answer": "B"}',
+    ],
 )
 def test_with_options_the_answer_is_a_letter_and_the_rule_is_recorded(reply):
     found = extract(reply, options=["red", "blue"])
 
     assert found.answer == "B"
     assert found.rule
+
+
+def test_going_through_the_options_does_not_pick_the_first():
+    assert extract("A. It is not red.\nB. It is hard to say.", options=["red", "blue"]).answer != "A"
 
 
 def test_votes_ignore_case_and_trailing_zeros_and_the_earliest_wins_a_tie():

@@ -10,6 +10,7 @@ from specvlm_cli.methods.choices import read_choice
 
 _ANSWER_TAG = re.compile(r"<answer>((?:(?!<answer>).)*?)(?:</answer>|\Z)", re.DOTALL | re.IGNORECASE)
 _GLM_BOX = re.compile(r"<\|begin_of_box\|>(.{0,2000}?)<\|end_of_box\|>", re.DOTALL)
+_JSON_ANSWER = re.compile(r'[{,]\s*"(?:final[ _])?answer"\s*:\s*("[^"]*"|\[[^\]]*\]|[-\w.]+)\s*[,}]', re.I)
 _BOX_OPENING = re.compile(r"\\(?:boxed|fbox)\s*\{")
 _LATEX_TEXT = re.compile(r"\\(?:text|textbf|textit|textrm|mathrm|mathbf|mbox|boxed)\s*\{([^{}]*)\}")
 _LATEX_AS_TEXT = (
@@ -24,9 +25,18 @@ _FRAMING = re.compile(
     r"^[ \t]*(?:\\\[|\\\]|\$\$|```\w*)[ \t]*$|(?<=\n\n)\([^\n]* [^\n]* [^\n]*\)\.?\s*\Z", re.MULTILINE
 )
 _CUE = re.compile(
-    r"\banswer(?: to (?:the|this) question)?\**(?: is\b\**:?| would be\b|\s*:)\**\s*(\S[^\n]*)", re.I
+    r"\banswer(?: to (?:the|this) question)?\**"
+    r"(?: is\b(?! (?:based|derived|obtained|found|supported|calculated|determined) )\**:?| would be\b|\s*:)"
+    r"\**\s*(\S[^\n]*)",
+    re.IGNORECASE,
 )
-_BOLD_START = re.compile(r"\*\*([^*]+)\*\*")
+# The bold may have opened before the cue.
+_BOLD_START = re.compile(r"\*\*([^*]+)\*\*|([^*]*[^\s*])\*\*(?![\w(])")
+# A few words that are no sentence or heading, and then only their explanation.
+_ANSWER_FIRST = re.compile(
+    r"(?!#)(\S+|(?:\S+ ){1,3}\S*[^\s.])(?<!:)(?<!:\*\*)[ \t]*\n\s*"
+    r"(?:\**(?:Explanation|Reason|Rationale|Justification|Note)\**:(?s:.*)|(?:\S+ ){4,}\S+\.)"
+)
 _LIST_ITEM = re.compile(r"(?:[-*] )?([^\W\d]+(?: [^\W\d]+){0,2})")
 _CALCULATION = re.compile(r"[-+*/\d\s.,()%$=]*\d[\s)%]*=\s*(\S+)")
 _SENTENCE_END = re.compile(r"(?<=[a-z]{3}|..[\d%*)])\. +(?=[A-Z])|,? (?:because|since) ")
@@ -46,10 +56,10 @@ def extract(text: str, *, truncated: bool = False, options: Sequence[str] = ()) 
     if truncated or conclusion is None:
         return Extraction(None, None, truncated=True)
     marked, rule = _unwrap(conclusion)
-    if options and (choice := read_choice(_tidy(marked), options)):
+    if options and (choice := read_choice(_tidy_lines(marked), options)):
         letter, how = choice
         return Extraction(letter, f"{rule}+{how}" if rule else how)
-    if rule not in ("boxed", "glm-box"):
+    if rule not in ("boxed", "glm-box", "json"):
         marked, cue = _conclusion(marked, tagged=rule is not None)
         rule = cue or rule
     answer = _tidy(marked)
@@ -107,23 +117,44 @@ def _unwrap(text: str) -> tuple[str, str | None]:
         end = closing_brace(text, opening.end())
         if end is not None and text[opening.end() : end].strip():
             return text[opening.end() : end], "boxed"
+    if marked := _JSON_ANSWER.findall(text):
+        return marked[-1], "json"
     return text, rule
 
 
 def _conclusion(text: str, tagged: bool) -> tuple[str, str | None]:
     """What prose says its answer is. Inside an answer tag, only an explicit cue narrows it down."""
     text = _FRAMING.sub("", text).strip() if "\n" in text else text
-    if cues := _CUE.findall(text):
-        bold = _BOLD_START.match(cues[-1])
-        return bold[1] if bold else _SENTENCE_END.split(cues[-1], maxsplit=1)[0], "answer-is"
+    if cues := list(_CUE.finditer(text)):
+        return _announced(text[cues[-1].start(1) :]), "answer-is"
     if tagged:
         return text, None
+    if listed := _as_list(text):
+        return listed, "list"
+    if first := _ANSWER_FIRST.fullmatch(text):
+        return first[1], "first-line"
     *earlier, last = text.strip().splitlines() or [""]
-    if earlier and all(items := [_LIST_ITEM.fullmatch(line[:80]) for line in (*earlier, last)]):
-        return ", ".join(item[1] for item in items if item), "list"
     if "=" in last and (calculation := _CALCULATION.fullmatch(last[:200])):
         return calculation[1], "calculation"
     return last, "last-line" if earlier else "bare"
+
+
+def _announced(rest: str) -> str:
+    """The answer with which `rest` starts."""
+    if rest.startswith(("- ", "* ")) and (listed := _as_list(rest)):
+        return listed
+    line = rest.partition("\n")[0]
+    bold = _BOLD_START.match(line)
+    return bold[1] or bold[2] if bold else _SENTENCE_END.split(line, maxsplit=1)[0]
+
+
+def _as_list(text: str) -> str | None:
+    items = [_LIST_ITEM.fullmatch(line[:80]) for line in text.strip().splitlines()]
+    return ", ".join(item[1] for item in items if item) if len(items) > 1 and all(items) else None
+
+
+def _tidy_lines(text: str) -> str:
+    return "\n".join(map(_tidy, _FRAMING.sub("", text).strip().splitlines()))
 
 
 def _tidy(answer: str) -> str:

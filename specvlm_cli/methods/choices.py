@@ -55,6 +55,11 @@ def _cued_letter(text: str, options: Sequence[str]) -> set[str]:
     return set(ascii_uppercase) if cues[-1]["hedge"] else {cues[-1]["letter"].upper()}
 
 
+def _lone_line(text: str, options: Sequence[str]) -> set[str]:
+    """A letter on a line of its own, before or after the reasons for it."""
+    return {letter for line in text.splitlines() for letter in _lone_letter(line, options)}
+
+
 def _leading_letter(text: str, options: Sequence[str]) -> set[str]:
     """A reply that goes through the options line by line picks them all, and so none."""
     text = _MARKUP.sub("", text)
@@ -83,6 +88,7 @@ _RULES: dict[str, Callable[[str, Sequence[str]], set[str]]] = {
     "lone_letter": _lone_letter,
     "whole_option": _whole_option,
     "cued_letter": _cued_letter,
+    "lone_line": _lone_line,
     "leading_letter": _leading_letter,
     "mentioned_option": _mentioned_option,
     "mentioned_letter": _mentioned_letter,
