@@ -57,6 +57,15 @@ def test_a_picture_is_stored_once_and_may_be_borrowed_from_any_row(tmp_path, imp
     assert not any("answers" in row for row in rows)
 
 
+def test_a_quote_left_open_costs_only_its_line(tmp_path, imported):
+    lines = [f"{n}\t{question}\t1\t{BASE64}" for n, question in enumerate(("A?", '"B?', "C?", "D?"))]
+    path = tmp_path / "ChartQA_TEST.tsv"
+    path.write_text("\n".join(["index\tquestion\tanswer\timage", *lines, "short"]), encoding="utf-8-sig")
+    rows = imported(path)
+    assert [row.get("question") for row in rows] == ["A?", None, "C?", "D?", None]
+    assert [message.split(":")[1] for message in errors(rows) if message] == ["3", "6"]
+
+
 def test_a_tsv_cell_may_be_huge_or_hold_tabs_quotes_and_lines(tmp_path, imported):
     question, picture = 'Is "a"\tabove\nb?', PNG + bytes(200_000)
     path = write(tmp_path / "ChartQA_TEST.tsv", [kit(question=question, image=encoded(picture))])

@@ -57,10 +57,13 @@ def _parquet(path: Path) -> Entries:
 def _tsv(path: Path) -> Entries:
     csv.field_size_limit(2**31 - 1)
     with path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
-        reader = csv.reader(file, delimiter="\t")
         header: list[str] = []
         line = 1
-        for cells in reader:
+        while True:
+            start, reader = file.tell(), csv.reader(iter(file.readline, ""), delimiter="\t")
+            if (cells := next(reader, None)) is None:
+                return
+            lines = reader.line_num
             if not any(map(str.strip, cells)):
                 pass
             elif not header:
@@ -69,9 +72,12 @@ def _tsv(path: Path) -> Entries:
                     raise UsageError(f"{path}:{line}: not a header; start with tab-separated names, in UTF-8")
             elif len(cells) < len(header) or any(cells[len(header) :]):
                 yield line, RowError(f"{len(cells)} cells under {len(header)} columns; check tabs and quotes")
+                file.seek(start)  # a quote left open has swallowed the lines after this one
+                file.readline()
+                lines = 1
             else:
                 yield line, dict(zip(header, cells, strict=False))
-            line = reader.line_num + 1
+            line += lines
 
 
 def _jsonl(path: Path) -> Entries:
