@@ -303,3 +303,37 @@ def test_a_users_own_fields_come_back_unchanged(verdict, work, as_array):
 
     returned = [without(without(row, "specvlm"), "prediction") for row in parse(output.read_bytes().decode())]
     assert json.dumps(returned) == json.dumps(rows)
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"options": ["x", None, "z"]}, "has a gap"),
+        ({"options": {"A": "x", "B": None, "C": "z"}}, "has a gap"),
+        ({"options": {"B": "x", "C": "z"}}, "must be A, B, C"),
+        ({"benchmark": "chartqa", "context": ["one", "two"]}, '"context" must be text'),
+        ({"benchmark": "chartqa", "history": [["Hi?", "there"]]}, '"history" must be a list of objects'),
+    ],
+)
+def test_a_field_that_would_pose_another_question_costs_its_row(work, fields, cause):
+    bad, good = work.run("score", [*work.rows("What?", **fields), *work.rows("What?")])
+
+    assert cause in bad["specvlm"]["error"]["message"]
+    assert "error" not in good["specvlm"]
+
+
+def test_missing_values_leave_the_question_as_it_is(work):
+    gaps = dict.fromkeys(("query", "context", "history"), float("nan"))
+    work.run(
+        "score", work.rows("What?", benchmark="chartqa", options={"a": "x", "b": "y", "c": None}, **gaps)
+    )
+
+    assert "What?\nA. x\nB. y\nGive the letter" in work.events("call")[0]["text"]
+
+
+def test_a_row_given_a_missing_image_does_not_keep_its_old_one(work):
+    (scored,) = work.run("score", work.rows("What?"))
+
+    (row,) = work.run("score", [scored | {"image": "typo.png"}])
+
+    assert "typo.png: No such file" in row["specvlm"]["error"]["message"]

@@ -1,10 +1,11 @@
 """The benchmarks that a row can name: how each is posed, graded and broken down."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from string import ascii_uppercase
 from typing import Any
 
+from specvlm_cli.data.fields import is_missing, text_field
 from specvlm_cli.errors import RowError
 
 LETTER_REQUEST = "Give the letter of the right option."
@@ -86,14 +87,21 @@ def pose(row: Mapping[str, Any]) -> str:
     benchmark = benchmark_of(row)
     if benchmark is None:
         return "\n".join([row["question"], *_option_lines(row, Benchmark.option_format)])
-    if query := row.get("query"):  # MathVista words its own prompt
-        return str(query)
-    lines = [row.get("context")]
-    for turn in row.get("history") or ():
-        lines += [f"Earlier question: {turn['question']}", f"Its answer: {turn['answer']}"]
+    if query := text_field(row, "query"):  # MathVista words its own prompt
+        return query
+    lines = [text_field(row, "context"), *_history_lines(row.get("history"))]
     request = benchmark.request_by_type.get(str(row.get("question_type")), benchmark.request)
     lines += [row["question"], *(_option_lines(row, benchmark.option_format) or [request])]
     return "\n".join(line for line in lines if line)
+
+
+def _history_lines(history: Any) -> Iterator[str]:
+    try:
+        for turn in () if is_missing(history) else history:
+            yield f"Earlier question: {turn['question']}"
+            yield f"Its answer: {turn['answer']}"
+    except (TypeError, KeyError) as error:
+        raise RowError('"history" must be a list of objects, each with "question" and "answer"') from error
 
 
 def _option_lines(row: Mapping[str, Any], option_format: str) -> list[str]:

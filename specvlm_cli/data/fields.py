@@ -1,6 +1,9 @@
 """Reads a row's fields as people and their tools write them."""
 
 import math
+from collections.abc import Mapping
+from itertools import pairwise
+from string import ascii_uppercase
 from typing import Any
 
 from specvlm_cli.data.records import Row
@@ -14,10 +17,7 @@ def normalized(row: Row) -> Row:
     for name, alias in _ALIASES.items():
         if is_missing(fields.get(name)) or fields[name] in ("", []):
             fields[name] = fields.get(alias)
-    question = fields.get("question")
-    if isinstance(question, list | dict):
-        raise RowError('"question" must be text')
-    fields["question"] = "" if is_missing(question) else as_text(question).strip()
+    fields["question"] = text_field(fields, "question").strip()
     for name in ("answers", "options"):
         if texts := _as_texts(name, fields.pop(name, None)):
             fields[name] = texts
@@ -25,16 +25,35 @@ def normalized(row: Row) -> Row:
 
 
 def _as_texts(name: str, value: Any) -> list[str]:
-    if name == "options" and isinstance(value, dict):  # {"A": "red", "B": "blue"}
-        value = [value[letter] for letter in sorted(value)]
     if is_missing(value) or value == "":
         return []
-    if name == "options" and not isinstance(value, list):
-        raise RowError('"options" must be a list')
+    if name == "options":
+        value = _in_letter_order(value)
     values = value if isinstance(value, list) else [value]
     if any(isinstance(item, list | dict) for item in values):
         raise RowError(f'"{name}" must hold text or numbers')
     return [as_text(item) for item in values if not is_missing(item)]
+
+
+def _in_letter_order(options: object) -> list[object]:
+    """Closing a gap would give the later options other letters than the row's answer means."""
+    if isinstance(options, dict):  # {"A": "red", "B": "blue"}
+        by_letter = {key.strip(" ().").upper(): option for key, option in options.items()}
+        if sorted(by_letter) != list(ascii_uppercase[: len(options)]):
+            raise RowError('the keys of "options" must be A, B, C and so on, with none left out')
+        options = [by_letter[letter] for letter in sorted(by_letter)]
+    if not isinstance(options, list):
+        raise RowError('"options" must be a list')
+    if any(is_missing(option) and not is_missing(after) for option, after in pairwise(options)):
+        raise RowError('"options" has a gap, which would shift the later letters; fill it or remove it')
+    return options
+
+
+def text_field(row: Mapping[str, Any], name: str) -> str:
+    value = row.get(name)
+    if isinstance(value, list | dict):
+        raise RowError(f'"{name}" must be text')
+    return "" if is_missing(value) else as_text(value)
 
 
 def is_missing(value: object) -> bool:

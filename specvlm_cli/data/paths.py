@@ -27,7 +27,7 @@ def image_path(reference: object, root: Path, recorded: str) -> Path:
     if found and os.path.exists(found) and _leads_to(reference, recorded):
         return found
     path = _locate(root, reference)
-    return found if found and not os.path.exists(path) else path
+    return found if found and found.name == path.name and not os.path.exists(path) else path
 
 
 def _is_path(text: str) -> bool:
@@ -51,4 +51,4 @@ def _locate(root: Path, reference: str) -> Path:
         path = root / os.path.expanduser(name)
         if os.path.exists(path):
             break
-    return Path(os.path.realpath(path)) if ".." in path.parts else path
+    return Path(os.path.realpath(path.parent), path.name) if ".." in path.parts else path
