@@ -36,6 +36,12 @@ def predicting_stages(settings: Settings, searching: bool = False) -> Sequence[S
     return COMMANDS[settings.method or ("prophesy" if searching else "verdict")]
 
 
+def _is_predicted(task: Task) -> bool:
+    """A prediction that a failed stage was meant to replace does not count."""
+    failure = task.earlier_failure
+    return task.prediction is not None and not (failure and failure["stage"] in COMMANDS)
+
+
 class Evaluation:
     """Checks its options at once. Go through `run`, then ask for the `results`."""
 
@@ -109,7 +115,7 @@ class Evaluation:
 
         # The sweep goes first, so that the baselines find in the cache now what they would on a rerun.
         swept = {name: self._mark_variant(pipeline, list(marked), name) for name in self._variants}
-        predicted = {task for task in window if task.prediction is not None}
+        predicted = {task for task in window if _is_predicted(task)}
         predicting = [stage.unless(predicted.__contains__) for stage in self._predicting(settings)]
         grading = Stage("grade", grade, judge_needs, lambda task, _: task in marked)
         pipeline.apply([*predicting, baselines_stage(pipeline.runner), grading], window, settings)

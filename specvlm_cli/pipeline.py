@@ -96,6 +96,7 @@ class Pipeline:
             else:
                 replies = (*record.get("candidates", ()), *record.get("drafts", ()), record.get("verdict"))
                 self.tally.truncated += sum(bool(reply and reply.get("truncated")) for reply in replies)
+                self.tally.truncated += "search" in record and record["search"].get("stop") == "length"
         return window
 
     def _mention_kept_scores(self, stages: Sequence[Stage], window: list[Task], settings: Settings) -> None:

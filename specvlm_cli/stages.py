@@ -43,7 +43,7 @@ def _afresh(method: Method, *outdated: str) -> Method:
                 record.pop(name, None)
             task.row.pop("prediction", None)
             task.fields.pop("prediction", None)
-        for name in outdated:
+        for name in (*outdated, "baselines"):
             record.pop(name, None)
         return method(task, settings)
 

@@ -112,3 +112,18 @@ def test_shell_completion(work, typed, offered):
     run = work.cli(env=os.environ | words | {"_SPECVLM_COMPLETE": "complete_bash"})
 
     assert run.stdout.split() == [offered]
+
+
+def test_refreshing_a_model_that_is_never_asked_gets_a_warning(work):
+    done = work.cli(
+        "score", work.file(work.rows("What?")), *FLAGS, "--refresh=scripted:a", "--refresh=scripted:z"
+    )
+
+    assert "--refresh scripted:z did nothing" in done.stderr
+    assert done.stderr.count("did nothing") == 1
+
+
+def test_a_dash_is_no_name_for_the_summary(work):
+    done = work.cli("score", work.file(work.rows("What?")), *FLAGS, "--summary", "-")
+
+    assert (done.returncode, (work.folder / "-").exists()) == (2, False)

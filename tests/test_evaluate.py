@@ -2,12 +2,14 @@ import json
 import re
 import sys
 
+import numpy as np
 import pytest
 
 from specvlm_cli.configuration import load_settings
 from specvlm_cli.data.reading import tasks_of
 from specvlm_cli.evaluation import Evaluation
 from specvlm_cli.grading import tables, wording
+from specvlm_cli.grading.sweep import parse_sweep
 from specvlm_cli.pipeline import Pipeline
 from specvlm_cli.runtime.requests import Reply
 from tests import scripted
@@ -417,3 +419,37 @@ def test_reasoning_that_repeats_the_short_answers_gets_no_line(work):
 
     assert "scripted:b" in done.stdout
     assert "with reasoning" not in done.stdout
+
+
+def test_a_prediction_that_a_failed_stage_was_to_replace_is_not_graded(work):
+    rows = work.rows("Total? [a=!]", answer=1, prediction="1")
+    failed = work.run("verdict", rows)
+
+    results, (row,) = evaluate(failed)
+
+    assert scores(results.methods)["prediction"] == (0, 1)
+    assert row["specvlm"]["error"]["stage"] == "score"
+
+
+def test_scoring_again_drops_the_baselines_of_the_earlier_settings(work, questions):
+    _, graded = evaluate(questions, {"also": ["verdict-alone"]})
+
+    _, again = evaluate(
+        work.run("score", graded, max_pixels=4096), {"also": ["verdict-alone"], "max_pixels": 4096}
+    )
+
+    assert {row["specvlm"]["baselines"]["verdict-alone"]["max_pixels"] for row in again} == {4096}
+
+
+def test_none_is_swept_as_a_word_where_it_is_one():
+    sweep = parse_sweep("answer-cue=plain,none", load_settings(preset="tiny"))
+
+    assert [each.answer_cue for each in sweep.variants.values()] == ["plain", "none"]
+
+
+def test_numpy_values_are_graded_as_the_lists_and_numbers_they_hold():
+    rows = [
+        {"prediction": np.float32(3), "answers": answers} for answers in (np.array(["3", "x"]), {"3", "x"})
+    ]
+
+    assert scores(evaluate(rows)[0].methods)["prediction"] == (1, 2)

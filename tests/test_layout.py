@@ -87,6 +87,21 @@ def test_ready_pages_are_found_by_stem_and_a_missing_one_costs_its_row(work, see
     assert ":\n| año | {question} |\n" in text_of(seen[1])
 
 
+def test_images_of_one_name_get_the_pages_of_their_own_folders(work, seen):
+    rows = []
+    for year in ("2023", "2024"):
+        rows.append({"image": str(work.image(f"{year}/p.png")), "question": "What?"})
+        (work.folder / "pages" / year).mkdir(parents=True)
+        (work.folder / "pages" / year / "p.md").write_text(f"sales of {year}")
+    work.run("verdict", rows, layout="text", layout_pages="pages")
+    assert ["sales of 2024" in text_of(request) for request in seen] == [False, True]
+
+
+def test_a_verdict_that_would_ignore_the_layout_is_refused(work):
+    with pytest.raises(UsageError, match="reads no layout"):
+        work.run("verdict", work.rows("What?"), layout="text", verdict_mode="pairwise")
+
+
 @pytest.mark.parametrize(("layout", "cause"), [("off", "needs --layout"), ("text", "takes a folder")])
 def test_misused_pages_are_refused_at_once(work, layout, cause):
     with pytest.raises(UsageError, match=cause):

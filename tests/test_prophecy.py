@@ -267,3 +267,9 @@ def test_the_verdict_gets_a_trajectory_as_one_more_path_and_its_last_crop(work, 
     assert [picture.size for picture in requests[-1].pictures()] == [(2000, 1000), (1000, 500)]
     assert "Analyst 3 answers: red" in text_of(requests[-1])
     assert (decided["prediction"], decided["specvlm"]["search"]["answer"]) == ("blue", "red")
+
+
+def test_a_search_that_is_cut_off_counts_as_truncated(search, work):
+    record = search("grid", Script(["a long reply"]), size=(64, 64), max_new_tokens=2)
+
+    assert (record["stop"], work.tally.truncated) == ("length", 1)

@@ -262,3 +262,11 @@ def test_shards_split_the_rows_and_keep_an_images_questions_together(work):
     assert first
     assert second
     assert not first & second
+
+
+def test_without_a_pool_agreement_is_that_of_the_drafts(work):
+    drafts = [{"model": name, "answer": answer} for name, answer in zip("xyz", "112", strict=True)]
+
+    (row,) = work.run("verdict", work.rows("Total? [judge=1]", specvlm={"drafts": drafts}))
+
+    assert (row["specvlm"]["agreement"], row["specvlm"]["needs_review"]) == (2 / 3, False)

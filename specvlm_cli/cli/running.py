@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from pathlib import Path
 
 import orjson
@@ -44,6 +45,8 @@ def running(
         summary_file = stack.enter_context(atomic_file(summary)) if summary else None
         run = Run(stack.enter_context(Pipeline(settings, terminal.progress(), piped=piped)), tasks)
         yield run
+        for model in filterfalse(run.pipeline.runner.has_used, settings.refresh):
+            logger.warning("--refresh %s did nothing, as this run asked no model of that name", model)
         tally = run.pipeline.tally
         logger.info("%s", tally)
         if summary_file:

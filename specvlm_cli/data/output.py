@@ -15,7 +15,7 @@ from typing import BinaryIO
 import msgspec
 
 from specvlm_cli.data.records import Row
-from specvlm_cli.errors import RunError
+from specvlm_cli.errors import RunError, UsageError
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -48,6 +48,8 @@ def open_output(path: Path | None) -> Iterator[RowWriter]:
 @contextmanager
 def atomic_file(path: Path) -> Iterator[BinaryIO]:
     """Opens at once, so that a bad path fails before the work; `path` changes only if the block ends well."""
+    if str(path) == "-":
+        raise UsageError("only -o takes - for stdout; name a file, such as /dev/stdout")
     if is_stream(path):
         with _opened(path, path, append=True) as file:
             yield file

@@ -6,7 +6,7 @@ import json
 import posixpath
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -43,9 +43,16 @@ def read_tasks(path: Path | None, settings: Settings) -> Iterator[Task]:
 def tasks_of(rows: Iterable[Row], settings: Settings) -> Iterator[Task]:
     root = Path(settings.image_root or "").absolute()
     tasks = (
-        Task(json.loads(json.dumps(row, default=str)), f"row {n}", root) for n, row in enumerate(rows, 1)
+        Task(json.loads(json.dumps(row, default=_plain)), f"row {n}", root) for n, row in enumerate(rows, 1)
     )
     return _select(tasks, settings)
+
+
+def _plain(value: Any) -> object:
+    """pandas gives numpy's arrays and numbers, which as text would match no answer."""
+    if isinstance(value, Set):
+        return sorted(value, key=str)
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def _select(tasks: Iterator[Task], settings: Settings) -> Iterator[Task]:

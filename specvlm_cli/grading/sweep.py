@@ -59,4 +59,4 @@ def unanswered(task: Task) -> Task:
 def _value(option: str, text: str) -> object:
     if option == "pool":
         return text.split("+")
-    return None if text == "none" and option != "prophet" else text
+    return None if text == "none" and option not in ("prophet", "answer_cue") else text

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path, PureWindowsPath
 
 from specvlm_cli.backends.ocr.backend import OCR_MODEL
@@ -15,6 +16,8 @@ _SUFFIXES = {"image": (".png", ".jpg", ".jpeg", ".webp"), "text": (".md", ".txt"
 
 
 def layout_needs(settings: Settings) -> Iterator[tuple[str, type[Request]]]:
+    if settings.layout != "off" and settings.verdict_mode != "synthesis":
+        raise UsageError(f"--verdict-mode {settings.verdict_mode} reads no layout; leave out --layout")
     if settings.layout_pages is None:
         if settings.layout != "off":
             yield OCR_MODEL, Read
@@ -43,9 +46,10 @@ def _ready_page(task: Task, folder: Path, suffixes: tuple[str, ...]) -> Path:
     image = str(task.fields.get("image") or task.record.get("image", "")).strip()
     if not image or image.startswith("data:"):
         raise RowError("--layout-pages finds a page by the image's file name, and this row has none")
-    stem = PureWindowsPath(image).stem  # which reads both kinds of slash
-    for suffix in (*suffixes, *map(str.upper, suffixes)):
-        if os.path.isfile(path := folder / f"{stem}{suffix}"):  # noqa: PTH113 (Path's own raises on a long name)
+    named = PureWindowsPath(image)  # which reads both kinds of slash
+    stem, subfolder = named.stem, named.parent.name.replace("..", "")
+    for place, suffix in product((folder / subfolder, folder), (*suffixes, *map(str.upper, suffixes))):
+        if os.path.isfile(path := place / f"{stem}{suffix}"):  # noqa: PTH113 (Path's own raises on a long name)
             return path
     raise RowError(f"{folder} has no layout page for {stem}; add one ending in {' or '.join(suffixes)}")
 

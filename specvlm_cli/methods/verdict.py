@@ -36,7 +36,7 @@ def decide(task: Task, settings: Settings) -> Asking[None]:
         answer, verdict["fallback"] = stand_in["answer"], stand_in["model"]
     record["verdict"] = verdict
     task.row["prediction"] = answer or ""
-    record["agreement"] = agreement(answer, [candidate["answer"] for candidate in candidates])
+    record["agreement"] = agreement(answer, [each["answer"] for each in candidates or paths])
     record["needs_review"] = record["agreement"] < settings.review_below or verdict["answer"] is None
 
 

@@ -82,6 +82,9 @@ class Runner:
             self._current[model] = self._backends[variant]
         return self._current[model]
 
+    def has_used(self, model: str) -> bool:
+        return any(backend.model == model for backend in self._identities)
+
     def _split_by_readiness(self, jobs: list[_Job[T]]) -> tuple[list[_Job[T]], list[_Job[T]]]:
         ready: list[_Job[T]] = []
         waiting: list[_Job[T]] = []
