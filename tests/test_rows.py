@@ -337,3 +337,12 @@ def test_a_row_given_a_missing_image_does_not_keep_its_old_one(work):
     (row,) = work.run("score", [scored | {"image": "typo.png"}])
 
     assert "typo.png: No such file" in row["specvlm"]["error"]["message"]
+
+
+def test_decomposed_accents_ask_the_same_question_and_stay_as_written(work):
+    questions = ["Caf\u00e9?", "Cafe\u0301?"]
+
+    rows = work.run("score", work.rows(*questions))
+
+    assert [row["question"] for row in rows] == questions
+    assert sum(call["kind"] == "Generate" for call in work.events("call")) == 3  # one for each model

@@ -1,6 +1,7 @@
 """Reads a row's fields as people and their tools write them."""
 
 import math
+import unicodedata
 from collections.abc import Mapping
 from itertools import pairwise
 from string import ascii_uppercase
@@ -63,4 +64,4 @@ def is_missing(value: object) -> bool:
 def as_text(value: object) -> str:
     if isinstance(value, float) and value.is_integer():  # and 3.0 for 3, in a column with gaps
         return str(int(value))
-    return str(value)
+    return unicodedata.normalize("NFC", str(value))  # macOS splits accents off their letters
