@@ -1,5 +1,6 @@
 """The `specvlm` command, and how it ends."""
 
+import gc
 import logging
 import os
 import signal
@@ -68,6 +69,7 @@ def _root(
 def main() -> None:
     terminal.take_over()
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages spare torch most of its page faults
+    gc.set_threshold(100_000)  # at its default, the collector scans each window of rows many times over
     # As an exception, so that a half-written output is removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     status: int | str | None = 0

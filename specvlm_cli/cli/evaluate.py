@@ -1,6 +1,5 @@
 """`specvlm evaluate`."""
 
-import gc
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -56,7 +55,6 @@ def evaluate(
     if dry_run:
         show_plan(settings, lambda pipeline: evaluation.run(pipeline, input_tasks(source, None, settings)))
         return
-    gc.set_threshold(100_000)  # at its default, the collector scans each window of rows many times over
     failed_gates: list[str] = []
     try:
         with running(source, output, summary, settings) as run:
