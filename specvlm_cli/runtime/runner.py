@@ -167,16 +167,17 @@ class Runner:
         Each pass over the pool then starts where the last one ended, and searches that need one more
         call of a model catch up with the others.
         """
-        recency = {id(tenant): rank for rank, tenant in enumerate(self.resources.residency.tenants)}
-        return max(self._missing, key=lambda model: recency.get(id(self.backend(model)), -1))
+        tenants = self.resources.residency.tenants
+        recency: dict[object, int] = {tenant: rank for rank, tenant in enumerate(tenants)}
+        return max(self._missing, key=lambda model: recency.get(self.backend(model), -1))
 
     def _next_requests(self, model: str) -> dict[str, Request]:
         """Drafts are verified first, so that the text after them is decoded in one batch with the rest."""
         missing = self._missing[model]
-        due = [key for key, request in missing.items() if isinstance(request, Verify)] or list(missing)
-        if len(due) == len(missing):
-            return self._missing.pop(model)
-        return {key: missing.pop(key) for key in due}
+        drafts = [key for key, request in missing.items() if isinstance(request, Verify)]
+        if 0 < len(drafts) < len(missing):
+            return {key: missing.pop(key) for key in drafts}
+        return self._missing.pop(model)
 
     def _prepare(self, request: Request) -> None:
         needs = defaultdict(frozenset, self._needs)
