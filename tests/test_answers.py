@@ -99,6 +99,11 @@ def test_with_options_the_answer_is_a_letter_and_the_rule_is_recorded(reply):
     assert found.rule
 
 
+@pytest.mark.parametrize("reply", ["$$", "$$\n", r"\boxed{$$}"])
+def test_an_option_that_looks_like_a_frame_can_be_picked(reply):
+    assert extract(reply, options=["$", "$$", "$$$"]).answer == "B"
+
+
 def test_going_through_the_options_does_not_pick_the_first():
     assert extract("A. It is not red.\nB. It is hard to say.", options=["red", "blue"]).answer != "A"
 

@@ -124,7 +124,7 @@ def _unwrap(text: str) -> tuple[str, str | None]:
 
 def _conclusion(text: str, tagged: bool) -> tuple[str, str | None]:
     """What prose says its answer is. Inside an answer tag, only an explicit cue narrows it down."""
-    text = _FRAMING.sub("", text).strip() if "\n" in text else text
+    text = _unframed(text)
     if cues := list(_CUE.finditer(text)):
         return _announced(text[cues[-1].start(1) :]), "answer-is"
     if tagged:
@@ -137,6 +137,11 @@ def _conclusion(text: str, tagged: bool) -> tuple[str, str | None]:
     if "=" in last and (calculation := _CALCULATION.fullmatch(last[:200])):
         return calculation[1], "calculation"
     return last, "last-line" if earlier else "bare"
+
+
+def _unframed(text: str) -> str:
+    """A lone line frames nothing, so `$$` there is an answer."""
+    return _FRAMING.sub("", text).strip() if "\n" in text else text
 
 
 def _announced(rest: str) -> str:
@@ -154,7 +159,7 @@ def _as_list(text: str) -> str | None:
 
 
 def _tidy_lines(text: str) -> str:
-    return "\n".join(map(_tidy, _FRAMING.sub("", text).strip().splitlines()))
+    return "\n".join(map(_tidy, _unframed(text.strip()).splitlines()))
 
 
 def _tidy(answer: str) -> str:
