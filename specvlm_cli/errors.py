@@ -13,6 +13,13 @@ class ContextError(RowError):
     """The prompt leaves the model no room to reply."""
 
 
+class TooLargeError(RowError):
+    def __init__(self, model: str) -> None:
+        super().__init__(
+            f"{model} ran out of memory on this row alone; lower --max-pixels, or use --quantize"
+        )
+
+
 class NotFiniteError(RowError):
     def __init__(self, model: str) -> None:
         super().__init__(f"{model} computed NaN or infinity; try --dtype bfloat16 or float32")

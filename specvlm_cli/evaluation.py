@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ from specvlm_cli.methods.prompts import prompts_for
 from specvlm_cli.pipeline import Pipeline
 from specvlm_cli.runtime.requests import Asking
 from specvlm_cli.settings import Settings
-from specvlm_cli.stages import COMMANDS, Stage
+from specvlm_cli.stages import COMMANDS, Method, Stage
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +41,10 @@ def _is_predicted(task: Task) -> bool:
     """A prediction that a failed stage was meant to replace does not count."""
     failure = task.earlier_failure
     return task.prediction is not None and not (failure and failure["stage"] in COMMANDS)
+
+
+def _grading(method: Method) -> Stage:
+    return Stage("grade", method, judge_needs, is_forecast=False)
 
 
 class Evaluation:
@@ -117,7 +122,7 @@ class Evaluation:
         swept = {name: self._mark_variant(pipeline, list(marked), name) for name in self._variants}
         predicted = {task for task in window if _is_predicted(task)}
         predicting = [stage.unless(predicted.__contains__) for stage in self._predicting(settings)]
-        grading = Stage("grade", grade, judge_needs, lambda task, _: task in marked)
+        grading = replace(_grading(grade), is_due=lambda task, _: task in marked)
         pipeline.apply([*predicting, baselines_stage(pipeline.runner), grading], window, settings)
 
         for name, variant in swept.items():
@@ -141,7 +146,7 @@ class Evaluation:
             entry = entries[SAMPLE_AVERAGE if averaged else PREDICTION]
             marked[originals[twin]] = yield from mark(twin, {name: entry}, settings)
 
-        stages = [*self._predicting(settings), Stage("grade", grade, judge_needs)]
+        stages = [*self._predicting(settings), _grading(grade)]
         pipeline.apply(stages, list(originals), settings)
         for twin, task in originals.items():
             if failure := twin.record.get("error"):
@@ -157,7 +162,7 @@ class Evaluation:
         def grade(twin: Task, settings: Settings) -> Asking[None]:
             marked[originals[twin]] = yield from mark(twin, earlier[originals[twin]], settings)
 
-        pipeline.apply([Stage("grade", grade, judge_needs)], list(originals), self._settings)
+        pipeline.apply([_grading(grade)], list(originals), self._settings)
         return marked
 
     def _repeats(self) -> list[str]:

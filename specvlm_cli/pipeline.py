@@ -1,17 +1,19 @@
 """Takes rows through stages, a window at a time."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Self
 
 from specvlm_cli.backends.base import Resources
 from specvlm_cli.data.tasks import Task
-from specvlm_cli.errors import RowError, UsageError
+from specvlm_cli.errors import UsageError
 from specvlm_cli.methods.prompts import check_prompts
+from specvlm_cli.planning import Planner, run_first
 from specvlm_cli.runtime.progress import Progress
+from specvlm_cli.runtime.rehearsal import Rehearsal
 from specvlm_cli.runtime.requests import Request
 from specvlm_cli.runtime.residency import Residency
-from specvlm_cli.runtime.runner import Needs, Runner
+from specvlm_cli.runtime.runner import MissingCall, Runner
 from specvlm_cli.runtime.store import Store
 from specvlm_cli.runtime.tally import Tally
 from specvlm_cli.settings import Settings
@@ -24,7 +26,10 @@ logger = logging.getLogger(__name__)
 
 
 class Pipeline:
-    """With `piped`, the device is given up after each window, since reading or writing rows may block."""
+    """With `piped`, the device is given up after each window, since reading or writing rows may block.
+
+    `count_rows` gives the size of the whole job, where that can be known. It is called only on a cache miss.
+    """
 
     def __init__(
         self,
@@ -33,14 +38,17 @@ class Pipeline:
         *,
         piped: bool = False,
         runner: type[Runner] = Runner,
+        count_rows: Callable[[], int] | None = None,
     ) -> None:
         check_prompts(settings)
         self.settings = settings
         self.tally = Tally()
         self._piped = piped
         self._told_of_kept_scores = False
-        self._resources = Resources(settings, Store(settings.cache), Residency(), self.tally)
+        store = Store(settings.cache, settings.feature_cache * 2**30)
+        self._resources = Resources(settings, store, Residency(), self.tally)
         self.runner = runner(self._resources, progress or Progress())
+        self._planner = Planner(self.runner, count_rows)
 
     def __enter__(self) -> Self:
         return self
@@ -67,20 +75,18 @@ class Pipeline:
             yield window
 
     def apply(self, stages: Sequence[Stage], window: list[Task], settings: Settings | None = None) -> None:
-        """A stage ends for all rows before the next starts, so the batches are those of a pipe."""
+        """Goes as far as the cache allows. From there, rows go through the stages a group at a time."""
         settings = settings or self.settings
         self._mention_kept_scores(stages, window, settings)
         for stage in stages:
             _leave_failed(stage, window, settings)
-        for index, stage in enumerate(stages):
-            if not (due := _due(stage, window, settings)):
-                continue
-            self.runner.expect(settings, _needs(stages[index:], window, settings), stage.pair(settings))
-            methods = (stage.method(task, settings) for task in due)
-            outcomes = self.runner.complete(stage.name, methods, stage.rows_at_once(settings))
-            for task, outcome in zip(due, outcomes, strict=True):
-                if isinstance(outcome, RowError):
-                    task.fail(stage.name, outcome)
+        if not (rest := self._as_far_as_cached(stages, window, settings)):
+            return
+        coming, miss = rest
+        for group in self._planner.plan(coming, window, settings, miss):
+            for index, stage in enumerate(coming):
+                self.runner.countdown.begin(stage.name, len(group))
+                run_first(coming[index:], group, settings, self.runner)
 
     def finish(self, window: list[Task]) -> list[Task]:
         """Counts a window that is ready to be written."""
@@ -99,6 +105,20 @@ class Pipeline:
                 self.tally.truncated += "search" in record and record["search"].get("stop") == "length"
         return window
 
+    def _as_far_as_cached(
+        self, stages: Sequence[Stage], window: list[Task], settings: Settings
+    ) -> tuple[list[Stage], Request] | None:
+        """Gives the stages that are left, and the first call that was missing."""
+        cached_only = not isinstance(self.runner, Rehearsal)
+        for index, stage in enumerate(stages):
+            due = stage.due(window, settings)
+            try:
+                run_first(stages[index:], window, settings, self.runner, cached_only)
+            except MissingCall as miss:
+                # Rows that the cache has just finished are due again, since their calls were not counted.
+                return [stage.only(due), *stages[index + 1 :]], miss.request
+        return None
+
     def _mention_kept_scores(self, stages: Sequence[Stage], window: list[Task], settings: Settings) -> None:
         if self._told_of_kept_scores or not settings.pool or not stages or stages[0].name != "score":
             return
@@ -108,22 +128,9 @@ class Pipeline:
             logger.info("rows already scored keep their own pool and experts; `score` chooses anew")
 
 
-def _due(stage: Stage, window: list[Task], settings: Settings) -> list[Task]:
-    return [task for task in window if not task.failed and stage.is_due(task, settings)]
-
-
-def _needs(stages: Sequence[Stage], window: list[Task], settings: Settings) -> Needs:
-    needs: dict[str, frozenset[type[Request]]] = {}
-    for stage in stages:
-        if due := _due(stage, window, settings):
-            for model, kind in stage.needs(due, settings):
-                needs[model] = needs.get(model, frozenset()) | {kind}
-    return needs
-
-
 def _leave_failed(stage: Stage, window: list[Task], settings: Settings) -> None:
     """Rows that failed upstream stay so if this stage has no models, or others than the other rows had."""
-    due = _due(stage, window, settings)
+    due = stage.due(window, settings)
     if not due or not all(task.earlier_failure for task in due):
         return
     used = {model for task in window if not task.failed and not task.earlier_failure for model in _used(task)}

@@ -10,6 +10,7 @@ Amount = Annotated[float, Meta(ge=0)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Pixels = Annotated[int, Meta(ge=1024)]
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
+Quantize = Literal["none", "int8", "int4"]
 ProtocolName = Literal["grid", "mini-o3", "deepeyes", "pixel-reasoner"]
 
 
@@ -40,6 +41,7 @@ class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
     vocabulary: Count = 151_665  # scales a served search model's ranks; this is Qwen2.5-VL's
     input_price: Amount = 0.0  # USD per million tokens
     output_price: Amount = 0.0
+    quantize: Quantize | None = None
 
     def cost(self, input_tokens: int, output_tokens: int) -> float:
         return (input_tokens * self.input_price + output_tokens * self.output_price) / 1e6
@@ -131,6 +133,11 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
         tuple[Literal["verdict-alone", "search-alone", "reasoning"], ...],
         doc("A baseline that needs more calls; repeat it."),
     ] = ()
+
+    # Running, too. New fields go last, since a program may give the others by position.
+    quantize: Annotated[Quantize | None, doc("Shrink local models' weights on loading.")] = None
+    feature_cache: Annotated[Amount, doc("Most disk space for vision features.", metavar="GIB")] = 16.0
+    hub_kernels: Annotated[bool, doc("Let transformers fetch and run kernels from the Hub.")] = False
 
     def for_model(self, model: str) -> ModelSettings:
         """The model's own table, with its gaps filled from the general settings."""

@@ -26,6 +26,15 @@ class Stage:
     rows_at_once: Callable[[Settings], int | None] = lambda settings: None
     # Models that must stay loaded together.
     pair: Callable[[Settings], tuple[str, str] | None] = lambda settings: None
+    is_forecast: bool = True  # False if its method changes more than its row, so cannot be tried on copies
+
+    def due(self, tasks: Sequence[Task], settings: Settings) -> list[Task]:
+        return [task for task in tasks if not task.failed and self.is_due(task, settings)]
+
+    def only(self, tasks: Sequence[Task]) -> "Stage":
+        """Due for just these rows, whatever they hold by then."""
+        chosen = set(tasks)
+        return replace(self, is_due=lambda task, _: task in chosen)
 
     def unless(self, condition: Callable[[Task], bool]) -> "Stage":
         return replace(

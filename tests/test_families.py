@@ -23,8 +23,10 @@ def pictures(work):
 
 
 def lead(family):
-    """GLM always thinks, so its answer is scored after a closed thought."""
-    return "<think></think>\n<answer><|begin_of_box|>" if family == "glm4v" else ""
+    """GLM-4.1V always thinks. Its successors and Qwen3.5 can be told not to, but here are not."""
+    if family.startswith("glm"):
+        return f"<think></think>\n{'<answer>' * (family == 'glm4v')}<|begin_of_box|>"
+    return "\n</think>\n\n" if family.startswith("qwen3_5") else ""
 
 
 def test_stored_features_and_a_shared_prefix_give_the_nlls_of_plain_passes(family, checkpoint, pictures):
@@ -82,11 +84,12 @@ def test_a_second_image_goes_on_from_the_first(family, checkpoint, pictures):
 
 # The image tokens of a 2000 x 2000 picture at 200,000 and at 1,000,000 pixels. A tile here has 16 or 36.
 BOUNDED = {
-    "qwen2_5_vl": (15**2, 35**2),
-    "llava_onevision1_5": (15**2, 35**2),
-    "glm4v": (15**2, 35**2),
-    "qwen3_vl": (13**2, 31**2),
-    "ovis2_5": (13**2, 31**2),
+    **dict.fromkeys(("qwen2_vl", "qwen2_5_vl", "llava_onevision1_5"), (15**2, 35**2)),
+    **dict.fromkeys(("glm4v", "glm4v_moe", "glm46v", "glm4_6v_flash"), (15**2, 35**2)),
+    **dict.fromkeys(("qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe", "ovis2_5"), (13**2, 31**2)),
+    **dict.fromkeys(("gemma4", "gemma4_large"), (8**2, 16**2)),
+    "mistral3": (16**2, 36**2),
+    "molmo2": (50, 89),
     "smolvlm": (16, 16),
     "idefics3": (16, 16),
     "internvl": (16, 5 * 16),

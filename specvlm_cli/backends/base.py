@@ -3,10 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
+from specvlm_cli.data.pictures import Picture
 from specvlm_cli.errors import RowError
-from specvlm_cli.runtime.requests import Request, Result
+from specvlm_cli.runtime.requests import Request, Result, without_brevity
 from specvlm_cli.settings import Settings
 
 if TYPE_CHECKING:
@@ -15,6 +16,23 @@ if TYPE_CHECKING:
     from specvlm_cli.runtime.tally import Tally
 
 Batch = list[tuple[Request, Result | RowError]]
+
+SERVED_CALL_SECONDS = 3.0  # a guess, until the run has measured some
+
+
+class Outlook(NamedTuple):
+    """What a run will ask of this machine for one model."""
+
+    download_bytes: int | None  # None: unknown
+    fit: str  # whether it fits the device, as a clause
+
+
+class Work(NamedTuple):
+    """Calls that would be made together, for an estimate of their time."""
+
+    results: Mapping[Request, Result]  # stand-ins of a usual length
+    text_tokens: int
+    unseen: Sequence[Picture]  # those that the model meets for the first time
 
 
 @dataclass(frozen=True)
@@ -57,6 +75,21 @@ class Backend(ABC):
 
         The runner may close the generator early; no new work starts after that.
         """
+
+    def key_parts(self, request: Request) -> tuple[object, ...]:
+        """What stands for the request in the cache key: without the fields that this model ignores."""
+        return (without_brevity(request),)
+
+    def outlook(self, pictures: Sequence[Picture]) -> Outlook | None:
+        """None for a model that runs elsewhere. Raises UsageError if it cannot run on these pictures here."""
+        return None
+
+    def feature_bytes(self, picture: Picture) -> int:
+        """About how much of the feature cache the picture will take."""
+        return 0
+
+    def seconds_for(self, work: Work) -> float:
+        return len(work.results) * SERVED_CALL_SECONDS / (self.options.concurrency or 1)
 
     def is_fetched(self) -> bool:
         return True

@@ -28,6 +28,7 @@ _PANELS = {
     "pool": "Speculative Verdict",
     "search": "Self-prophetic decoding",
     "metric": "Grading",
+    "quantize": "Running",
 }
 
 Command = Callable[..., None]

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import filterfalse
 from pathlib import Path
 
@@ -43,7 +44,10 @@ def running(
     piped = _may_block(source, sys.stdin.fileno) or _may_block(output, sys.stdout.fileno)
     with ExitStack() as stack:
         summary_file = stack.enter_context(atomic_file(summary)) if summary else None
-        run = Run(stack.enter_context(Pipeline(settings, terminal.progress(), piped=piped)), tasks)
+        can_reread = source and str(source) != "-" and source.is_file() and not is_stream(source)
+        count_rows = partial(_count_rows, source, settings) if can_reread else None
+        pipeline = Pipeline(settings, terminal.progress(), piped=piped, count_rows=count_rows)
+        run = Run(stack.enter_context(pipeline), tasks)
         yield run
         for model in filterfalse(run.pipeline.runner.has_used, settings.refresh):
             logger.warning("--refresh %s did nothing, as this run asked no model of that name", model)
@@ -68,6 +72,10 @@ def input_tasks(source: Path | None, output: Path | None, settings: Settings) ->
     if replaces_rows and not settings.shard and _may_block(source, sys.stdin.fileno):
         return _at_least_one(tasks, output)
     return tasks
+
+
+def _count_rows(source: Path | None, settings: Settings) -> int:
+    return sum(1 for _ in read_tasks(source, settings))
 
 
 def _at_least_one(tasks: Iterator[Task], output: Path | None) -> Iterator[Task]:

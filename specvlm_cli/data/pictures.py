@@ -36,6 +36,7 @@ class Source:
     def __init__(self, content: Path | bytes, digest: str) -> None:
         self.content = content
         self.digest = digest
+        self.stated_size: Size | None = None  # once its header has been read
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Source) and other.digest == self.digest

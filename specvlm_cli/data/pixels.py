@@ -50,10 +50,16 @@ def within_area(image: Image.Image, pixels: int) -> Image.Image:
     )
 
 
-def area(source: Source) -> int:
-    """Read from the header alone."""
-    with _opened(source.content) as image:
-        return image.width * image.height
+def stated_size(picture: Picture) -> Size:
+    """Read from the header alone, so width and height may be swapped."""
+    return picture.size if picture.edits else _header_size(picture.source)
+
+
+def _header_size(source: Source) -> Size:
+    if source.stated_size is None:
+        with _opened(source.content) as image:
+            source.stated_size = image.size
+    return source.stated_size
 
 
 def _original(source: Source) -> Image.Image:

@@ -39,6 +39,7 @@ class Candidate(Response, total=False):
 class Verdict(Response, total=False):
     fallback: str  # the expert whose answer stands in for a missing one
     early_exit: bool  # the pool agreed, so `model` is its first member
+    shortened: list[str]  # the experts whose reasoning did not fit, so that it read only their answers
 
 
 class DraftToken(TypedDict):

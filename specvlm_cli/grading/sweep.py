@@ -13,7 +13,17 @@ _OF_THE_SEARCH = _FIELDS[_FIELDS.index("search") : _FIELDS.index("metric")]
 # These belong to a whole run, or change no answer.
 _FIXED = frozenset(
     {"preset", "cache", "device", "device_memory", "batch_size", "concurrency", "window", "trust_remote_code"}
-    | {"refresh", "max_cost", "models", "limit", "shard", "image_root", "also"}
+    | {
+        "refresh",
+        "max_cost",
+        "models",
+        "limit",
+        "shard",
+        "image_root",
+        "also",
+        "feature_cache",
+        "hub_kernels",
+    }
 )
 
 

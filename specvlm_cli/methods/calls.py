@@ -30,9 +30,10 @@ def generation(
     options = settings.for_model(model)
     max_tokens = options.max_new_tokens or getattr(options, f"{purpose}_tokens")
     chat = (*chat, assistant(start)) if start else chat
+    brief = purpose == "answer"
     if not options.temperature:  # the seed stays out of the key where it changes nothing
-        return Generate(model, chat, max_tokens)
-    return Generate(model, chat, max_tokens, options.temperature, options.top_p, settings.seed)
+        return Generate(model, chat, max_tokens, brief=brief)
+    return Generate(model, chat, max_tokens, options.temperature, options.top_p, settings.seed, brief=brief)
 
 
 def response(task: Task, request: Generate, reply: Reply, settings: Settings) -> Response:

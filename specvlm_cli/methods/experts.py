@@ -81,4 +81,6 @@ def _scoring(task: Task, scorer: Candidate, chat: Chat, text: str, settings: Set
         return Score(model, (user(task.picture),), f"{task.question} {text}", "question")
     if settings.nll_over == "reasoning":
         return Score(model, chat[:1], text, "reply")
-    return Score(model, chat, text, "after-thought" if "</think>" in scorer["text"] else "answer")
+    if "</think>" in scorer["text"]:
+        return Score(model, chat, text, "after-thought")
+    return Score(model, chat, text, "answer", brief=True)

@@ -1,18 +1,20 @@
 """Speculative Verdict's second half: one model reads the experts' work and decides."""
 
 import re
+from collections.abc import Sequence
 from typing import cast
 
 from specvlm_cli.data.pictures import Picture
 from specvlm_cli.data.records import Response, Search, Verdict, total_usage
 from specvlm_cli.data.tasks import Task
 from specvlm_cli.methods.answers import after_thought, agreement, extract
-from specvlm_cli.methods.calls import generation, responses
+from specvlm_cli.methods.calls import generation, response
 from specvlm_cli.methods.consensus import by_consensus
 from specvlm_cli.methods.experts import exits_early
 from specvlm_cli.methods.layout import layout_aid
+from specvlm_cli.methods.overflow import ask_within_context
 from specvlm_cli.methods.prompts import Prompts, prompts_for
-from specvlm_cli.runtime.requests import Asking, Generate, Message, Reply, ask, system, user
+from specvlm_cli.runtime.requests import Asking, Generate, Message, Reply, system, user
 from specvlm_cli.settings import Settings
 
 _THINK_TAGS = re.compile(r"</?think>")
@@ -44,15 +46,20 @@ def _synthesize(task: Task, paths: list[Response], settings: Settings) -> Asking
     model = str(settings.verdict)
     prompts = prompts_for(model, settings)
     pictures, aids = yield from _evidence(task, prompts, settings)
-    drafts = "\n".join(_present(path, number, prompts, settings) for number, path in enumerate(paths, 1))
-    chat: tuple[Message, ...] = (
-        user(*pictures, prompts.text("verdict", question=task.question, drafts=drafts, aids=aids)),
-    )
-    if role := prompts.text("verdict_system"):
-        chat = (system(role), *chat)
-    request = generation(model, chat, "verdict", settings, start=prompts.text("verdict_start"))
-    (written,) = yield from responses(task, [request], settings)
-    return cast(Verdict, written)
+
+    def request(shortened: Sequence[int]) -> Generate:
+        drafts = "\n".join(
+            _present(paths, index, shortened, prompts, settings) for index in range(len(paths))
+        )
+        chat: tuple[Message, ...] = (
+            user(*pictures, prompts.text("verdict", question=task.question, drafts=drafts, aids=aids)),
+        )
+        if role := prompts.text("verdict_system"):
+            chat = (system(role), *chat)
+        return generation(model, chat, "verdict", settings, start=prompts.text("verdict_start"))
+
+    asked, reply, shortened = yield from ask_within_context(request, _longest_first(paths, settings))
+    return _noting(cast(Verdict, response(task, asked, reply, settings)), paths, shortened)
 
 
 def _evidence(task: Task, prompts: Prompts, settings: Settings) -> Asking[tuple[list[Picture], str]]:
@@ -76,31 +83,56 @@ def _pick(task: Task, paths: list[Response], settings: Settings) -> Asking[Verdi
     """The paper's judge baseline: the best-rated draft's answer, or that of a knockout's winner."""
     model = str(settings.verdict)
     prompts = prompts_for(model, settings)
-    works = [_present(path, number, prompts, settings) for number, path in enumerate(paths, 1)]
     pictures = [task.picture] if settings.verdict_image else []
 
-    def judging(name: str, **fields: str) -> Generate:
-        asked = user(*pictures, prompts.text(name, question=task.question, **fields))
-        return generation(model, (asked,), "verdict", settings)
-
     replies: list[Reply] = []
+    all_shortened: set[int] = set()
+
+    def judge(name: str, **shown: int) -> Asking[Reply]:
+        def request(shortened: Sequence[int]) -> Generate:
+            works = {
+                field: _present(paths, each, shortened, prompts, settings) for field, each in shown.items()
+            }
+            asked = user(*pictures, prompts.text(name, question=task.question, **works))
+            return generation(model, (asked,), "verdict", settings)
+
+        order = [index for index in _longest_first(paths, settings) if index in shown.values()]
+        _, reply, shortened = yield from ask_within_context(request, order)
+        replies.append(reply)
+        all_shortened.update(shortened)
+        return reply
+
     best = 0
     if settings.verdict_mode == "pointwise":
-        replies = yield [judging("pointwise", draft=work) for work in works]
-        best = max(range(len(works)), key=lambda index: _rating(replies[index]))
+        for index in range(len(paths)):
+            yield from judge("pointwise", draft=index)
+        best = max(range(len(paths)), key=lambda index: _rating(replies[index]))
     else:
-        for challenger in range(1, len(works)):
-            reply = yield from ask(judging("pairwise", first=works[best], second=works[challenger]))
-            replies.append(reply)
+        for challenger in range(1, len(paths)):
+            reply = yield from judge("pairwise", first=best, second=challenger)
             if extract(reply.text, truncated=reply.truncated, options=("Work A", "Work B")).answer == "B":
                 best = challenger
-    return Verdict(
+    verdict = Verdict(
         model=model,
         text="\n".join(reply.text.strip() for reply in replies),
         answer=paths[best]["answer"],
         rule=settings.verdict_mode,
         usage=total_usage(*(reply.usage for reply in replies)),
     )
+    return _noting(verdict, paths, list(all_shortened))
+
+
+def _longest_first(paths: list[Response], settings: Settings) -> list[int]:
+    """The order in which drafts are shortened to their answers."""
+    if settings.verdict_input == "answers":
+        return []
+    return sorted(range(len(paths)), key=lambda index: -len(paths[index].get("text", "")))
+
+
+def _noting(verdict: Verdict, paths: list[Response], shortened: Sequence[int]) -> Verdict:
+    if shortened:
+        verdict["shortened"] = [paths[index]["model"] for index in sorted(shortened)]
+    return verdict
 
 
 def _rating(reply: Reply) -> float:
@@ -108,12 +140,16 @@ def _rating(reply: Reply) -> float:
     return float(number[0]) if number else -1
 
 
-def _present(path: Response, number: int, prompts: Prompts, settings: Settings) -> str:
-    template = "verdict_draft" if settings.verdict_input == "reasoning" else "verdict_answer"
+def _present(
+    paths: list[Response], index: int, shortened: Sequence[int], prompts: Prompts, settings: Settings
+) -> str:
+    path = paths[index]
+    usual = "verdict_draft" if settings.verdict_input == "reasoning" else "verdict_answer"
+    template = "verdict_shortened" if index in shortened else usual
     # Another model's think tags would read, to a thinking verdict, as its own.
     reasoning = _THINK_TAGS.sub("", path.get("text", "")).strip()
     answer = path["answer"] or prompts.text("verdict_no_answer")
-    return prompts.text(template, number=number, reasoning=reasoning, answer=answer)
+    return prompts.text(template, number=index + 1, reasoning=reasoning, answer=answer)
 
 
 def _as_path(search: Search) -> Response:

@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterator, Sequence
 from itertools import accumulate
 from typing import Any, ClassVar, Literal, Self, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from specvlm_cli.data.pictures import Picture
 from specvlm_cli.data.records import Usage
@@ -109,6 +109,7 @@ class Generate(Request, frozen=True):
     seed: int = 0
     stop: tuple[str, ...] = ()
     stepwise: bool = False  # a step of a search: return tokens, and expect the chat to go on
+    brief: bool = False  # a short answer: thinking is switched off, where the model has a switch
 
 
 class Score(Request, frozen=True):
@@ -120,6 +121,7 @@ class Score(Request, frozen=True):
     # is after a closed think block. after-thought: the same, for a model seen to think.
     # question: not as a reply, but as the rest of the last user message.
     place: Literal["reply", "answer", "after-thought", "question"] = "answer"
+    brief: bool = False  # as in Generate
 
 
 class Verify(Request, frozen=True):
@@ -133,6 +135,14 @@ class Read(Request, frozen=True):
     """The text of the chat's one picture, with its layout kept."""
 
     result_type = Reply
+
+
+def is_brief(request: Request) -> bool:
+    return getattr(request, "brief", False)
+
+
+def without_brevity(request: Request) -> Request:
+    return structs.replace(request, brief=False) if is_brief(request) else request
 
 
 class Peek(Struct, frozen=True):

@@ -7,10 +7,15 @@ import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    import filelock
 
 # The rest of the device is for activations and KV caches.
 WEIGHT_SHARE = 0.8
+# Of what the weights leave, for KV caches that are kept in case a later prompt starts alike.
+IDLE_SHARE = 0.4
 
 logger = logging.getLogger(__name__)
 
@@ -24,13 +29,16 @@ class Tenant(Protocol):
     def move_out(self, may_return: bool) -> None: ...
 
     def make_room(self) -> None:
-        """Shrinks its caches, since another model is coming."""
+        """Shrinks its caches to the residency's `idle_bytes`."""
 
 
 class Residency:
     def __init__(self) -> None:
         self.tenants: list[Tenant] = []  # least recently used first
+        self.together: tuple[Tenant, ...] = ()  # a search model and its prophet, which take turns
         self.capacity = 0
+        self._exclusive = False
+        self._idle_share = IDLE_SHARE
         self._lock = ExitStack()
         self._locked = False
 
@@ -39,16 +47,41 @@ class Residency:
         return max(0, self.capacity - self._held_bytes)
 
     @property
+    def idle_bytes(self) -> float:
+        """What each model may keep between its calls."""
+        return self._idle_share * self.spare_bytes / max(1, len(self.tenants))
+
+    @property
+    def working_bytes(self) -> float:
+        """What the working model has beside the weights."""
+        return self.spare_bytes - (len(self.tenants) - 1) * self.idle_bytes
+
+    @property
     def _held_bytes(self) -> int:
         return sum(tenant.weight_bytes for tenant in self.tenants)
 
-    def claim(self, device: str, free_bytes: Callable[[], int]) -> None:
-        """Waits for the device. The system drops the lock of a killed process, so none goes stale."""
+    def measure(self, device: str, free_bytes: Callable[[], int]) -> int | None:
+        """The capacity that a claim would find. None while another process has the device."""
+        if self._locked:
+            return self.capacity
+        import filelock
+
+        try:
+            with _lock_of(device).acquire(blocking=False):
+                return free_bytes()
+        except filelock.Timeout:
+            return None
+
+    def claim(self, device: str, free_bytes: Callable[[], int], exclusive: bool = False) -> None:
+        """Waits for the device. The system drops the lock of a killed process, so none goes stale.
+
+        An `exclusive` device holds only the working model, since the others can wait in host memory.
+        """
         if self._locked:
             return
         import filelock
 
-        lock = filelock.FileLock(Path(tempfile.gettempdir(), f"specvlm-{_user()}-{device}.lock"))
+        lock, self._exclusive = _lock_of(device), exclusive
         try:
             self._lock.enter_context(lock.acquire(blocking=False))
         except filelock.Timeout:
@@ -62,22 +95,36 @@ class Residency:
 
     def admit(self, tenant: Tenant) -> None:
         """The runner serves loaded models first, so whoever leaves here has no work waiting."""
-        if tenant in self.tenants:
-            self.tenants.remove(tenant)
-            self.tenants.append(tenant)
-            return
-        while self.tenants and not self.fits(self._held_bytes + tenant.weight_bytes):
-            self.tenants.pop(0).move_out(may_return=True)
-        self.tenants.append(tenant)
-        for other in self.tenants[:-1]:
-            other.make_room()
-        tenant.move_in()
+        is_new = tenant not in self.tenants
+        partners = self.together if tenant in self.together else (tenant,)
+        for other in [each for each in self.tenants if each not in partners]:
+            if self._exclusive or (is_new and not self.fits(self._held_bytes + tenant.weight_bytes)):
+                self.tenants.remove(other)
+                other.move_out(may_return=True)
+        self.tenants = [*(each for each in self.tenants if each is not tenant), tenant]
+        if is_new:
+            for other in self.tenants[:-1]:
+                other.make_room()
+            tenant.move_in()
+
+    def reclaim(self) -> None:
+        """Has every model drop what it keeps between its calls."""
+        self._idle_share = 0
+        for tenant in self.tenants:
+            tenant.make_room()
+        self._idle_share = IDLE_SHARE
 
     def release(self, may_return: bool = False) -> None:
         while self.tenants:
             self.tenants.pop().move_out(may_return)
         self._lock.close()
         self._locked = False
+
+
+def _lock_of(device: str) -> "filelock.BaseFileLock":
+    import filelock
+
+    return filelock.FileLock(Path(tempfile.gettempdir(), f"specvlm-{_user()}-{device}.lock"))
 
 
 def _user() -> str:

@@ -12,12 +12,30 @@ import msgspec
 from specvlm_cli.backends.base import Backend, Batch, Resources
 from specvlm_cli.backends.registry import open_backend
 from specvlm_cli.errors import RowError, RunError
+from specvlm_cli.runtime.countdown import Countdown
 from specvlm_cli.runtime.progress import Progress
-from specvlm_cli.runtime.requests import Asking, Peek, Request, Result, T, Verify
+from specvlm_cli.runtime.requests import (
+    Asking,
+    Peek,
+    Reply,
+    Request,
+    Result,
+    T,
+    Verify,
+    is_brief,
+    without_brevity,
+)
 from specvlm_cli.runtime.store import key_of
 from specvlm_cli.settings import PER_REQUEST, Settings
 
 Needs = Mapping[str, frozenset[type[Request]]]  # the kinds of request that each model may get
+
+
+class MissingCall(Exception):
+    """The cache cannot answer this request, and the runner was told to run no model."""
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
 
 
 @dataclass
@@ -33,11 +51,13 @@ class Runner:
     def __init__(self, resources: Resources, progress: Progress) -> None:
         self.resources = resources
         self.progress = progress
+        self.countdown = Countdown()
         self.settings = resources.settings
         self._backends: dict[str, Backend] = {}  # outlives a change of settings
         self._current: dict[str, Backend] = {}
         self._identities: dict[Backend, str] = {}
         self._checked: dict[Backend, frozenset[type[Request]]] = defaultdict(frozenset)
+        self._fetched: set[Backend] = set()
         self._needs: Needs = {}
         self._pair: tuple[str, str] | None = None
         self._refreshed: set[str] = set()
@@ -49,19 +69,23 @@ class Runner:
     def expect(self, settings: Settings, needs: Needs, pair: tuple[str, str] | None = None) -> None:
         """Says what is coming, so that the first miss can check every model before any is loaded."""
         self.settings, self._needs, self._pair = settings, needs, pair
+        self.resources.residency.together = ()
         self._current.clear()
 
     def complete(
-        self, stage: str, methods: Iterable[Asking[T]], at_once: int | None = None
+        self, stage: str, methods: Iterable[Asking[T]], at_once: int | None = None, cached_only: bool = False
     ) -> list[T | RowError]:
         """Runs the methods to their ends, at most `at_once` at a time, and gives their outcomes in order."""
-        self._stage = stage
+        self._stage, cached_before = stage, self.resources.tally.calls_cached
         jobs = [_Job(method) for method in methods]
         unstarted = iter(jobs)
         active: list[_Job[T]] = []
         try:
             while active := active + list(islice(unstarted, at_once and at_once - len(active))):
                 ready, waiting = self._split_by_readiness(active)
+                if not ready and cached_only:
+                    self.resources.tally.calls_cached = cached_before  # they will be looked up again
+                    raise MissingCall(next(iter(next(iter(self._missing.values())).values())))
                 if not ready:
                     self._compute(self._next_model())
                     continue
@@ -78,12 +102,15 @@ class Runner:
             options = msgspec.structs.asdict(self.settings.for_model(model))
             variant = key_of(model, [value for name, value in options.items() if name not in PER_REQUEST])
             if variant not in self._backends:
-                self._backends[variant] = open_backend(model, replace(self.resources, settings=self.settings))
+                self._backends[variant] = self._open(model)
             self._current[model] = self._backends[variant]
         return self._current[model]
 
     def has_used(self, model: str) -> bool:
         return any(backend.model == model for backend in self._identities)
+
+    def _open(self, model: str) -> Backend:
+        return open_backend(model, replace(self.resources, settings=self.settings))
 
     def _split_by_readiness(self, jobs: list[_Job[T]]) -> tuple[list[_Job[T]], list[_Job[T]]]:
         ready: list[_Job[T]] = []
@@ -118,13 +145,14 @@ class Runner:
                 if key is not None and key not in self._known:
                     wanted[key] = asked.request if isinstance(asked, Peek) else asked
         self._read(wanted)
+        self._read_thoughtful({key: each for key, each in wanted.items() if key not in self._known})
         for job in jobs:
             for index, (key, asked) in enumerate(zip(job.keys, job.asked, strict=True)):
-                if key is None or key in self._known:
+                if key is None or isinstance(self._known.get(key), Result):
                     continue
                 if isinstance(asked, Peek):
                     job.keys[index] = None
-                else:
+                elif key not in self._known:
                     self._missing.setdefault(asked.model, {})[key] = asked
 
     def _key(self, asked: Request | Peek) -> str | None:
@@ -134,9 +162,9 @@ class Runner:
             if request.model in self.settings.refresh or backend.identity() is None:
                 if isinstance(asked, Peek):
                     return None
-                self._prepare(request)
+                self.check(request)
             self._identities[backend] = key_of(msgspec.to_builtins(backend.identity(), order="sorted"))
-        return key_of(self._identities[backend], request)
+        return key_of(self._identities[backend], *backend.key_parts(request))
 
     def _read(self, requests: Mapping[str, Request]) -> None:
         store, refresh = self.resources.store, self.settings.refresh
@@ -152,6 +180,16 @@ class Runner:
             except (msgspec.DecodeError, TypeError) as error:
                 raise store.damaged(error) from error
             self._note_cached(request.model)
+
+    def _read_thoughtful(self, missing: Mapping[str, Request]) -> None:
+        """Version 0.1 never switched thinking off. A whole reply of its is not asked for again."""
+        for key, request in missing.items():
+            if is_brief(request) and (old := self._key(without_brevity(request))) not in (key, None):
+                assert old is not None
+                self._read({old: request} if old not in self._known else {})
+                result = self._known.get(old)
+                if isinstance(result, Result) and not (isinstance(result, Reply) and result.truncated):
+                    self._known[key] = result
 
     def _note_cached(self, model: str) -> None:
         self._cached[model] += 1
@@ -179,7 +217,8 @@ class Runner:
             return {key: missing.pop(key) for key in drafts}
         return self._missing.pop(model)
 
-    def _prepare(self, request: Request) -> None:
+    def check(self, request: Request) -> None:
+        """Checks this request's model and all that are expected, so that a bad one fails before any work."""
         needs = defaultdict(frozenset, self._needs)
         needs[request.model] |= {type(request)}
         backends = {self.backend(model): kinds for model, kinds in needs.items()}
@@ -190,22 +229,29 @@ class Runner:
         if self._pair:
             self.backend(self._pair[0]).pair_with(self.backend(self._pair[1]))
             self._pair = None
-        for backend in new:
+
+    def _fetch(self) -> None:
+        for backend in [each for each in self._checked if each not in self._fetched]:
             backend.fetch()
+            self._fetched.add(backend)
 
     def _compute(self, model: str) -> None:
         backend, missing = self.backend(model), self._next_requests(model)
-        self._prepare(next(iter(missing.values())))
+        self.check(next(iter(missing.values())))
+        self._fetch()
         backend.wait_for_turn()
         self._read(missing)  # another run may have done some of them meanwhile
         keys = {request: key for key, request in missing.items() if key not in self._known}
         if not keys:
             return
+        self.progress.seconds_left = self.countdown.seconds_left
         self.progress.start(self._stage, model, self._cached.pop(model, 0), len(keys))
         self._check_budget(backend)
         with closing(backend.run(list(keys))) as batches:
             for batch in batches:
                 self._record(model, batch, keys)
+                self.countdown.advance(self._stage, model, len(batch))
+                self.progress.seconds_left = self.countdown.seconds_left
                 self.progress.advance(len(batch))
                 if keys:
                     self._check_budget(backend)

@@ -7,6 +7,7 @@ features/   safetensors bytes, likewise
 
 import hashlib
 import logging
+import math
 import os
 import sqlite3
 import time
@@ -26,7 +27,6 @@ from specvlm_cli.data.pictures import Source
 from specvlm_cli.errors import RunError, UsageError
 
 FORMAT = 1
-FEATURE_BYTES = 16 << 30
 
 _KEYS_PER_QUERY = 500
 # By default SQLite would take up to 96 MB as the cache grows, for pages that the system caches anyway.
@@ -66,7 +66,8 @@ class _BytesOnly(diskcache.Disk):  # type: ignore[misc]
 
 
 class Store:
-    def __init__(self, folder: str | Path | None) -> None:
+    def __init__(self, folder: str | Path | None, feature_bytes: float = math.inf) -> None:
+        self.feature_bytes = feature_bytes
         named = os.path.expanduser(folder or platformdirs.user_cache_dir("specvlm"))  # noqa: PTH111
         self.folder = Path(named).absolute()
         if os.path.expandvars(self.folder) != str(self.folder):  # diskcache would expand it, and we would not
@@ -108,8 +109,16 @@ class Store:
             return key in self._features
 
     def add_features(self, model: str, key: str, content: bytes) -> None:
+        """Evicts just enough of the least recently used. diskcache's own culling takes ten at a time."""
+        if len(content) > self.feature_bytes:
+            return
         with self._explained("features"):
-            self._features.set(key, content, tag=model, retry=True)
+            features = self._features
+            features.set(key, content, tag=model, retry=True)
+            while features.reset("size") > self.feature_bytes:
+                if not (oldest := _query(features, "SELECT key FROM Cache ORDER BY access_time LIMIT 1")):
+                    break
+                features.delete(oldest[0][0], retry=True)
 
     def holdings(self) -> list[Holding]:
         query = (
@@ -153,7 +162,10 @@ class Store:
 
     @cached_property
     def _features(self) -> diskcache.Cache:
-        return self._open("features", eviction_policy="least-recently-used", size_limit=FEATURE_BYTES)
+        # Only what lies in files counts toward diskcache's size.
+        return self._open(
+            "features", eviction_policy="least-recently-used", cull_limit=0, disk_min_file_size=0
+        )
 
     @cached_property
     def _reader(self) -> sqlite3.Connection:

@@ -14,6 +14,9 @@ class Tally:
     model_loads: int = 0
     vision_encodes: int = 0
     image_tokens: int = 0  # that those encodes gave
+    prefills: int = 0  # the local engine's passes over prompts
+    decode_steps: int = 0  # and those that add one token to each reply in the batch
+    evictions: int = 0  # rows that left a batch for lack of memory, and went on later
     calls_computed: int = 0
     calls_cached: int = 0
     input_tokens: int = 0

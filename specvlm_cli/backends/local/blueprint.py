@@ -2,12 +2,14 @@
 
 import json
 import logging
+import math
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import deepcopy
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from transformers import (
@@ -21,24 +23,47 @@ from transformers.quantizers.auto import AutoHfQuantizer
 
 from specvlm_cli.backends.local.checkpoint import weight_files
 from specvlm_cli.backends.local.families import Family, family_of
+from specvlm_cli.backends.local.quantization import WEIGHT_BYTES, import_without_hub_kernels, quantized_layers
+from specvlm_cli.backends.local.thinking import SWITCH
+from specvlm_cli.data.pictures import Size
 from specvlm_cli.errors import SpecvlmError, UsageError
 from specvlm_cli.settings import ModelSettings
+
+USUAL_IMAGE_TOKENS = 1000
+PLACEHOLDER_BYTES = 20
+HEADER_BYTES = 512
 
 logger = logging.getLogger(__name__)
 
 
+class Parameters(NamedTuple):
+    total: int
+    decoder: int  # in the language model's layers, which every token goes through
+    quantizable: int
+    vision: int
+    layers: int
+
+
 class Blueprint:
-    def __init__(self, name: str, folder: Path, options: ModelSettings, trust_remote_code: bool) -> None:
+    def __init__(
+        self,
+        name: str,
+        folder: Path,
+        options: ModelSettings,
+        trust_remote_code: bool,
+        hub_kernels: bool = False,
+    ) -> None:
         self.name = name
         self.folder = folder
         self.options = options
+        self.quantize = options.quantize if options.quantize in WEIGHT_BYTES else None
         self.trust_remote_code = trust_remote_code
+        self.hub_kernels = hub_kernels
+        # Some layers fetch a kernel as they are built, and heed only this variable.
+        os.environ["USE_HUB_KERNELS"] = "YES" if hub_kernels else "NO"
         with self.explained():
             self.config = self._read_config()
-            if self.is_quantized:  # names the library to install, which loading would do only hours later
-                AutoHfQuantizer.from_config(self.config.quantization_config).validate_environment(
-                    device_map=None
-                )
+            self._check_quantization()
             self.processor: Any = AutoProcessor.from_pretrained(folder, trust_remote_code=trust_remote_code)
         if not getattr(self.processor, "chat_template", None) or not hasattr(
             self.processor, "image_processor"
@@ -46,7 +71,8 @@ class Blueprint:
             raise UsageError(
                 f"{name} lacks a chat template or an image processor; choose an instruction-tuned VLM"
             )
-        known = family_of(self.config)
+        self.has_switch = SWITCH in str(self.processor.chat_template)
+        known = family_of(self.config, self.processor.tokenizer, self.has_switch)
         self.is_fast = known is not None
         self.family = known or Family()
         if self.family.bound:
@@ -63,11 +89,43 @@ class Blueprint:
     def context_length(self) -> int:
         return int(getattr(self.config.get_text_config(), "max_position_embeddings", None) or 1 << 30)
 
-    def weight_bytes(self, dtype: torch.dtype) -> int:
-        """From the config, so it is known before the download. Until then a quantized size is a floor."""
+    def weight_bytes(self, dtype: torch.dtype, quantize: str | None) -> int:
+        """From the config, so it is known before the download. Until then a quantized one's is a floor."""
+        if self.is_quantized:
+            stated = self.config.quantization_config
+            quantize = "int8" if stated.get("load_in_8bit") or stated.get("bits") == 8 else "int4"
+            if on_disk := sum(path.stat().st_size for path in weight_files(self.folder)):
+                return on_disk
+        saved = self.parameters.quantizable * (dtype.itemsize - WEIGHT_BYTES[quantize]) if quantize else 0
+        return int(self.parameters.total * dtype.itemsize - saved)
+
+    def can_offload(self) -> bool:
         if not self.is_quantized:
-            return self._parameter_count * dtype.itemsize
-        return sum(path.stat().st_size for path in weight_files(self.folder)) or self._parameter_count // 2
+            return self.quantize is None
+        try:
+            self._quantizer.validate_environment(device_map={"on the card": 0, "offloaded": "cpu"})
+        except ValueError:
+            return False
+        return True
+
+    def image_tokens(self, size: Size) -> int:
+        """About how many a picture of this size becomes. Only the fast path's processors can tell."""
+        width, height = size
+        if self.options.max_pixels and not self.family.bound:
+            scale = min(1.0, math.sqrt(self.options.max_pixels / (width * height)))
+            width, height = max(1, int(width * scale)), max(1, int(height * scale))
+        if self.is_fast:
+            with suppress(ValueError, ZeroDivisionError):  # a sliver, which is padded before it is encoded
+                return int(
+                    self.processor._get_num_multimodal_tokens([(height, width)])["num_image_tokens"][0]
+                )
+        return USUAL_IMAGE_TOKENS
+
+    def feature_bytes(self, image_tokens: int, dtype: torch.dtype) -> int:
+        """Of one picture in the feature cache, with the text that stands for it."""
+        copies = 1 + len(getattr(self.config.vision_config, "deepstack_visual_indexes", ()))
+        width = copies * self.config.get_text_config().hidden_size * dtype.itemsize
+        return int(image_tokens * (width + PLACEHOLDER_BYTES) + HEADER_BYTES)
 
     @property
     def is_quantized(self) -> bool:
@@ -88,12 +146,44 @@ class Blueprint:
             raise UsageError(f"cannot load {self.name}: {reason}") from error
 
     @cached_property
-    def _parameter_count(self) -> int:
+    def skeleton(self) -> Any:
+        """The model's modules, with no weights."""
         with self.explained(), torch.device("meta"):
-            skeleton = AutoModelForImageTextToText.from_config(
+            return AutoModelForImageTextToText.from_config(
                 deepcopy(self.config), trust_remote_code=self.trust_remote_code
             )
-        return int(skeleton.num_parameters())
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        def count(module: Any) -> int:
+            return sum(each.numel() for each in module.parameters())
+
+        model, decoder = self.skeleton, self.skeleton.get_decoder()
+        tables = sum(count(each) for each in decoder.modules() if isinstance(each, torch.nn.Embedding))
+        return Parameters(
+            total=count(model),
+            decoder=count(decoder) - tables,
+            quantizable=sum(layer.weight.numel() for layer in quantized_layers(model).values()),
+            vision=max(0, count(model.base_model) - count(decoder)),
+            layers=getattr(self.config.get_text_config(), "num_hidden_layers", 1),
+        )
+
+    @property
+    def _quantizer(self) -> Any:
+        return AutoHfQuantizer.from_config(self.config.quantization_config)
+
+    def _check_quantization(self) -> None:
+        if self.is_quantized and self.quantize:
+            raise UsageError(
+                f'{self.name} is quantized already; leave out --quantize, or set quantize = "none" for it'
+            )
+        uses_bitsandbytes = self.quantize or (
+            self.is_quantized and "load_in" in str(self.config.quantization_config)
+        )
+        if uses_bitsandbytes and not self.hub_kernels:
+            import_without_hub_kernels()
+        if self.is_quantized:  # names the library to install, which loading would do only hours later
+            self._quantizer.validate_environment(device_map=None)
 
     def _ordinary_tokens(self) -> dict[str, int]:
         tokenizer = self.processor.tokenizer
@@ -114,6 +204,8 @@ class Blueprint:
                 f"{self.name} comes with its own code; read it, then allow it with --trust-remote-code"
             )
         config = AutoConfig.from_pretrained(self.folder, trust_remote_code=self.trust_remote_code)
+        if "/" in str(config._attn_implementation) and not self.hub_kernels:  # it names a Hub repository
+            config._attn_implementation = None
         has_own_class = "AutoModelForImageTextToText" in stated.get("auto_map", {})
         if type(config) not in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and not has_own_class:
             raise UsageError(

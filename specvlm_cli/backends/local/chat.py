@@ -1,8 +1,9 @@
 """Turns a chat into token ids through the checkpoint's template. Text in the chat stays text."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 
 from jinja2 import TemplateError
@@ -10,9 +11,10 @@ from transformers.utils.chat_template_utils import encode_marked_chat, mark_cont
 
 from specvlm_cli.backends.local.blueprint import Blueprint
 from specvlm_cli.backends.local.families import before_answer
+from specvlm_cli.backends.local.thinking import SWITCH, opens_thought
 from specvlm_cli.data.pictures import Picture
 from specvlm_cli.errors import RowError
-from specvlm_cli.runtime.requests import Chat, Message, Request, Score, Tokens, Verify
+from specvlm_cli.runtime.requests import Chat, Message, Request, Score, Tokens, Verify, is_brief
 
 # The template sees these in place of text, so it can neither trim nor interpret what people and models wrote.
 _SLOT = "\U000f0000"
@@ -27,7 +29,6 @@ class ChatFormat:
         self.placeholder: str = getattr(blueprint.processor, "image_token", None) or "<image>"
         special = {token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special}
         control = special | set(blueprint.processor.all_special_multimodal_tokens) | {self.placeholder}
-        self.control_ids = {id for token, id in self.tokenizer.get_added_vocab().items() if token in control}
         self._control = re.compile("|".join(map(re.escape, sorted(control, key=len, reverse=True))))
 
     def encode(self, request: Request, expansions: Mapping[Picture, str]) -> tuple[list[int], list[int]]:
@@ -48,21 +49,27 @@ class ChatFormat:
 
     def render(self, request: Request, expansions: Mapping[Picture, str]) -> Segments:
         """Up to where the model goes on. A picture with no expansion keeps its placeholder."""
-        chat = request.chat
+        chat, template = request.chat, partial(self._template, brief=is_brief(request))
         in_user_turn = isinstance(request, Score) and request.place == "question"
         if in_user_turn:
             opened = Message("user", (*chat[-1].parts, ""))
-            return self._fill(self._template((*chat[:-1], opened)).rpartition(_SLOT)[0], chat, expansions)
+            return self._fill(template((*chat[:-1], opened)).rpartition(_SLOT)[0], chat, expansions)
         if chat[-1].role == "assistant":
+            skeleton = template(chat[:-1])
+            if opens_thought(request):  # and the template may have opened one too
+                skeleton = re.sub(r"<think>\s*$", "", skeleton)
             start = self._gap + _SLOT * len(chat[-1].parts) if chat[-1].parts else ""
-            return self._fill(self._template(chat[:-1]) + start, chat, expansions)
-        skeleton = self._template(chat)
+            return self._fill(skeleton + start, chat, expansions)
+        skeleton = template(chat)
         if isinstance(request, Score) and request.place != "reply":
             skeleton += before_answer(self._blueprint.family, skeleton, request.place == "after-thought")
         return self._fill(skeleton, chat, expansions)
 
-    def _template(self, chat: Chat, open_reply: bool = True) -> str:
+    def _template(self, chat: Chat, open_reply: bool = True, brief: bool = False) -> str:
         slots = sum(not isinstance(part, Picture) for message in chat for part in message.parts)
+        arguments = (
+            {SWITCH: False} if brief and self._blueprint.has_switch else {}
+        ) | self._blueprint.options.chat_template_kwargs
         # Most templates take a list of parts in any turn. GLM's wants a string unless the turn is the user's.
         for listed_roles in (("system", "user", "assistant"), ("user",)):
             messages = [
@@ -70,7 +77,7 @@ class ChatFormat:
             ]
             try:
                 text: str = self._blueprint.processor.apply_chat_template(
-                    messages, add_generation_prompt=open_reply, **self._blueprint.options.chat_template_kwargs
+                    messages, add_generation_prompt=open_reply, **arguments
                 )
             except (TemplateError, TypeError) as error:
                 problem = f"refuses the prompt: {error}"
@@ -120,9 +127,9 @@ class ChatFormat:
 
     @cached_property
     def _bos(self) -> str:
-        """Empty unless the tokenizer adds one."""
+        """Empty unless the tokenizer or the processor adds one."""
         adds_bos = self.tokenizer.encode("a")[:1] == [self.tokenizer.bos_token_id]
-        return str(self.tokenizer.bos_token) if adds_bos else ""
+        return str(self.tokenizer.bos_token) if adds_bos or self._blueprint.family.adds_bos else ""
 
 
 def _content(message: Message, listed: bool) -> list[dict[str, str]] | str:
@@ -135,9 +142,10 @@ def _content(message: Message, listed: bool) -> list[dict[str, str]] | str:
     return parts or [{"type": "text", "text": ""}]
 
 
-def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
-    differences = (index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    return next(differences, min(len(first), len(second)))
+def shared_length(first: list[int], second: list[int]) -> int:
+    """By bisection, since comparing whole slices is far quicker than a loop over tokens."""
+    lengths = range(1, min(len(first), len(second)) + 1)
+    return bisect_left(lengths, True, key=lambda length: first[:length] != second[:length])
 
 
 def joined(segments: Sequence[str | Tokens]) -> str:

@@ -4,14 +4,18 @@ import hashlib
 import json
 import logging
 import os
+import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from specvlm_cli.data.output import NO_ROOM
 from specvlm_cli.errors import RunError, UsageError
 from specvlm_cli.runtime.store import Store, key_of
+from specvlm_cli.units import gib
 
 _SUPPORT_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "*.py", "*.tiktoken")
 _WEIGHT_FILES = ("*.safetensors", "*.bin")  # in order of preference
+_UNWANTED_FILES = ["*/*", "consolidated*"]
 
 logger = logging.getLogger(__name__)
 
@@ -34,11 +38,34 @@ class Checkpoint:
         return self._downloaded_commit() or remembered
 
     def folder(self) -> Path | None:
-        """Where the files lie, if they have been fetched."""
-        if self._local:
-            return self._local
-        snapshot = self._repository() / "snapshots" / (self.version() or "none")
-        return snapshot if weight_files(snapshot) else None
+        """Where the files lie, if the weights have been fetched."""
+        folder = self.support_folder()
+        return folder if self._local or (folder and weight_files(folder)) else None
+
+    def support_folder(self) -> Path | None:
+        """Where its config and template lie, if they have been fetched."""
+        folder = self._local or self._repository() / "snapshots" / (self.version() or "none")
+        return folder if folder.is_dir() else None
+
+    def download_bytes(self) -> int | None:
+        """Of the weights that are missing. None if the Hub does not say."""
+        from huggingface_hub import snapshot_download
+        from huggingface_hub.utils.tqdm import disable_progress_bars
+
+        if self._local or ((folder := self.folder()) and _is_whole(folder)):
+            return 0
+        with suppress(Exception), disable_progress_bars():  # the download itself will say what is wrong
+            for pattern in _WEIGHT_FILES:
+                files = snapshot_download(
+                    self.model,
+                    revision=self.version() or self._revision,
+                    allow_patterns=[pattern],
+                    ignore_patterns=_UNWANTED_FILES,
+                    dry_run=True,
+                )
+                if files:
+                    return sum(file.file_size or 0 for file in files if file.will_download)
+        return None
 
     def fetch(self, *, weights: bool, update: bool = False) -> Path:
         if self._local:
@@ -62,7 +89,7 @@ class Checkpoint:
                     self.model,
                     revision=revision,
                     allow_patterns=list(patterns),
-                    ignore_patterns=["*/*", "consolidated*"],
+                    ignore_patterns=_UNWANTED_FILES,
                 )
             )
         except errors.GatedRepoError as error:
@@ -105,6 +132,18 @@ class Checkpoint:
             fingerprint = key_of([(path.name, _sha256(path)) for path in files])
             self._store.note("fingerprint", stamps, fact=fingerprint)
         return fingerprint
+
+
+def require_disk_space(download_bytes: int) -> None:
+    from huggingface_hub import constants
+
+    cache = Path(constants.HF_HUB_CACHE).absolute()
+    free = shutil.disk_usage(next(each for each in (cache, *cache.parents) if each.exists())).free
+    if download_bytes > free:
+        raise UsageError(
+            f"the models to fetch take {gib(download_bytes)}, and {cache} has {gib(free)} free; "
+            "set HF_HUB_CACHE to a folder on a larger disk, or choose a smaller --preset or --verdict"
+        )
 
 
 def weight_files(folder: Path) -> list[Path]:

@@ -1,9 +1,14 @@
 """All that differs between model families. It is read from a checkpoint's config, never from its name."""
 
 import math
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+# The kinds of layer that the fast path knows.
+FULL, SLIDING, LINEAR = "full_attention", "sliding_attention", "linear_attention"
+SHARED = "dummy"  # transformers' name for a layer that reads an earlier layer's keys and values
 
 # Sets the processor (and the config, where the model reads it too) to keep within (min, max) pixels.
 PixelBound = Callable[[Any, Any, int | None, int | None], None]
@@ -37,56 +42,88 @@ def _by_grids(images: Any, config: Any, _least: int | None, most: int | None) ->
         images.image_grid_pinpoints = config.image_grid_pinpoints = fitting
 
 
+def _by_crop_count(images: Any, _config: Any, _least: int | None, most: int | None) -> None:
+    if most:
+        crops = max(1, most // (images.size["height"] * images.size["width"]))
+        images.max_crops = min(images.max_crops, crops)
+
+
+def _by_token_budget(images: Any, _config: Any, _least: int | None, most: int | None) -> None:
+    if most:
+        tokens = most // (images.patch_size * images.pooling_kernel_size) ** 2
+        images.max_soft_tokens = max((each for each in (140, 280, 560, 1120) if each <= tokens), default=70)
+
+
 @dataclass(frozen=True)
 class Family:
     """With no `bound`, a picture is simply scaled down before the processor sees it."""
 
     bound: PixelBound | None = None
     spatial_positions: bool = False  # rotary positions have a time, a row and a column
-    bidirectional_images: bool = False  # an image's tokens all see each other
-    answer_opening: str = ""  # what a model that always thinks writes between its thought and its answer
+    bidirectional: tuple[str, ...] = ()  # the kinds of layer in which an image's tokens all see each other
+    joint_images: bool = False  # there they also see those of the prompt's other images
+    framed_images: bool = False  # the token on either side of an image comes from the vision encoder too
+    least_side: int = 1  # in pixels; a smaller picture is padded
+    adds_bos: bool = False  # its processor does, though its tokenizer does not
+    empty_thought: str = "<think>\n\n</think>\n\n"
+    answer_opening: str = ""  # what it writes between its thought and its answer
+    patches_per_token: int = 4  # for the time estimate alone
 
+
+_QWEN = Family(_by_area(), spatial_positions=True)
+_SMOL = Family(_by_edge, patches_per_token=16)
+_GLM = Family(
+    _by_area(frames=2),
+    spatial_positions=True,
+    empty_thought="<think></think>\n",
+    answer_opening="<|begin_of_box|>",
+)
 
 FAMILIES = {
-    "gemma3": Family(bidirectional_images=True),  # every image is one 896 px tile
-    "glm4v": Family(_by_area(frames=2), spatial_positions=True, answer_opening="\n<answer><|begin_of_box|>"),
-    "idefics3": Family(_by_edge),
+    "gemma3": Family(bidirectional=(FULL, SLIDING), patches_per_token=16),  # every image is one 896 px tile
+    "gemma4": Family(_by_token_budget, patches_per_token=9),
+    "glm46v": _GLM,
+    "glm4v": _GLM,
+    "glm4v_moe": _GLM,
+    "idefics3": _SMOL,
     "internvl": Family(_by_tile_count),
-    "llava_onevision": Family(_by_grids),
+    "llava_onevision": Family(_by_grids, patches_per_token=1),
     "llava_onevision1_5": Family(_by_area()),
-    "ovis2_5": Family(_by_area()),
-    "qwen2_5_vl": Family(_by_area(), spatial_positions=True),
-    "qwen3_vl": Family(_by_area(), spatial_positions=True),
-    "smolvlm": Family(_by_edge),
+    "mistral3": Family(least_side=56),  # its encoder fails on a picture of one token
+    "molmo2": Family(_by_crop_count, bidirectional=(FULL,), joint_images=True, adds_bos=True),
+    "ovis2_5": Family(_by_area(), framed_images=True),
+    "qwen2_5_vl": _QWEN,
+    "qwen2_vl": _QWEN,
+    "qwen3_5": _QWEN,
+    "qwen3_5_moe": _QWEN,
+    "qwen3_vl": _QWEN,
+    "qwen3_vl_moe": _QWEN,
+    "smolvlm": _SMOL,
 }
 
 
-def family_of(config: Any) -> Family | None:
-    """None where the fast path's own masks and cache may not suit the model."""
-    text = config.get_text_config()
-    layer_types = getattr(text, "layer_types", None)
-    if layer_types is None:
-        suitable = getattr(text, "sliding_window", None) is None
-    else:
-        suitable = set(layer_types) <= {"full_attention", "sliding_attention"}
-    return FAMILIES.get(config.model_type) if suitable else None
+def family_of(config: Any, tokenizer: Any, has_switch: bool) -> Family | None:
+    """None where the fast path's own attention and cache may not suit the model."""
+    from specvlm_cli.backends.local.shape import layer_kinds  # it needs torch, which served models do not
 
-
-def sliding_window(config: Any) -> int | None:
-    text = config.get_text_config()
-    return (
-        int(text.sliding_window)
-        if "sliding_attention" in (getattr(text, "layer_types", None) or ())
-        else None
-    )
+    family, text = FAMILIES.get(config.model_type), config.get_text_config()
+    if family is None or not set(layer_kinds(config)) <= {FULL, SLIDING, LINEAR, SHARED}:
+        return None
+    if config.model_type == "gemma4" and text.use_bidirectional_attention == "vision":
+        return replace(family, bidirectional=(SLIDING,))
+    # GLM-4.1V, which always thinks, has the same type as its successors, which dropped this tag.
+    if family is _GLM and not has_switch and "<answer>" in tokenizer.get_added_vocab():
+        return replace(family, answer_opening="<answer>" + family.answer_opening)
+    return family
 
 
 def before_answer(family: Family, opened: str, thinks: bool) -> str:
     """What leads from the template's opening of a reply to the model's answer: a closed, empty thought."""
-    if opened.rstrip().endswith("</think>"):
-        return family.answer_opening
-    if opened.rstrip().endswith("<think>"):
-        return "</think>" + (family.answer_opening or "\n\n")
-    if thinks or family.answer_opening:
-        return "<think></think>" + (family.answer_opening or "\n")
-    return ""
+    begun = re.search(r"(<think>\s*)?(</think>\s*)?$", opened)
+    assert begun is not None
+    if not (begun[0] or thinks or family.answer_opening):
+        return ""
+    if family.empty_thought.startswith(begun[0]):
+        return family.empty_thought.removeprefix(begun[0]) + family.answer_opening
+    closing = "" if begun[2] else family.empty_thought[family.empty_thought.index("</think>") :]
+    return closing + family.answer_opening

@@ -2,9 +2,12 @@
 
 import gc
 import logging
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 import torch
@@ -12,7 +15,14 @@ import torch
 from specvlm_cli.configuration import has_nvidia_gpu
 from specvlm_cli.errors import UsageError
 
+FLOPS_PER_MULTIPROCESSOR = 0.6e12  # what recent cards reach in 16 bits, roughly
+
 logger = logging.getLogger(__name__)
+
+
+class Speed(NamedTuple):
+    flops: float
+    bytes_a_second: float
 
 
 class Hardware:
@@ -38,6 +48,11 @@ class Hardware:
         return self.device.type
 
     @property
+    def is_card(self) -> bool:
+        """Whether it has memory of its own, apart from the host's."""
+        return self.device.type == "cuda"
+
+    @property
     def best_dtype(self) -> str:
         if self.device.type == "cuda":
             return "bfloat16" if torch.cuda.get_device_capability(self.device)[0] >= 8 else "float16"
@@ -50,13 +65,19 @@ class Hardware:
         dtype: torch.dtype = getattr(torch, name)
         return dtype
 
-    def require_room(self, model: str, weight_bytes: int) -> None:
-        """Only CUDA can offload."""
-        if self.device.type != "cuda" and weight_bytes > (total := psutil.virtual_memory().total):
-            raise UsageError(
-                f"{model} takes {weight_bytes / 2**30:.0f} GiB, and this machine has {total / 2**30:.0f}; "
-                "choose a smaller model or a served one"
-            )
+    def speed(self, dtype: torch.dtype) -> Speed:
+        """A card's is read from its specification, since another process may be using it."""
+        if not self.is_card:
+            return _measured_speed(self.device, dtype)
+        card = torch.cuda.get_device_properties(self.device)
+        bandwidth = 2 * card.memory_clock_rate * 1000 * card.memory_bus_width / 8
+        return Speed(card.multi_processor_count * FLOPS_PER_MULTIPROCESSOR, bandwidth or 500e9)
+
+    def total_bytes(self) -> int:
+        total = (
+            torch.cuda.get_device_properties(self.device).total_memory if self.is_card else host_total_bytes()
+        )
+        return total if self._limit is None else min(total, self._limit)
 
     def free_bytes(self) -> int:
         if self.device.type == "cuda":
@@ -70,12 +91,28 @@ class Hardware:
         return free if self._limit is None else min(free, self._limit)
 
 
+@cache
+def _measured_speed(device: torch.device, dtype: torch.dtype) -> Speed:
+    def seconds(work: Callable[[], torch.Tensor]) -> float:
+        started = time.perf_counter()
+        float(work().flatten()[0])  # which waits for the device
+        return time.perf_counter() - started
+
+    square, large = (torch.ones(size, dtype=dtype, device=device) for size in ((768, 768), (1 << 24,)))
+    product, scan = (min(seconds(work) for _ in range(3)) for work in (lambda: square @ square, large.sum))
+    return Speed(2 * len(square) ** 3 / product, large.nbytes / scan)
+
+
 @cache  # once, not for each model
 def _mention_unusable_gpu() -> None:
     if has_nvidia_gpu():
         logger.warning(
             "torch cannot use this machine's GPU; install a CUDA build of torch that suits its driver"
         )
+
+
+def host_total_bytes() -> int:
+    return psutil.virtual_memory().total
 
 
 def host_free_bytes() -> int:

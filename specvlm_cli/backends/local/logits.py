@@ -2,6 +2,7 @@
 
 import math
 import random
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -10,11 +11,14 @@ from specvlm_cli.backends.local.blueprint import Blueprint
 from specvlm_cli.errors import NotFiniteError, RowError
 from specvlm_cli.runtime.requests import Generate, Likelihood, Reply, Request, Tokens, Verification, Verify
 
+RATED_AT_ONCE = 128  # rows of logits, each of which is copied as float32
+
 
 class Vocabulary:
     def __init__(self, model: Any, blueprint: Blueprint) -> None:
         self.tokenizer = blueprint.processor.tokenizer
-        self.size = len(self.tokenizer)  # many models pad their logits beyond it
+        # Many models pad their logits beyond the tokenizer, and some have none for its image tokens.
+        self.size = min(len(self.tokenizer), model.get_output_embeddings().out_features)
         self.context_length = blueprint.context_length
         stated = model.generation_config.eos_token_id
         self.ends = {*(stated if isinstance(stated, list) else [stated]), self.tokenizer.eos_token_id}
@@ -94,18 +98,34 @@ class Writer:
             self.result.logprobs = tuple(self._logprobs)
 
 
-def rate(
-    request: Request, logits: torch.Tensor, ids: list[int], input_tokens: int, vocabulary: Vocabulary
-) -> Likelihood | Verification | RowError:
-    """Row i of `logits` predicts ids[i]."""
-    logits = vocabulary.choosable(logits) if isinstance(request, Verify) else logits.float()  # (T, V)
-    own = logits.gather(-1, torch.tensor(ids, device=logits.device)[:, None])  # (T, 1)
-    logprobs = own[:, 0] - logits.logsumexp(-1)
-    if not logprobs.isfinite().all():
-        return NotFiniteError(request.model)
-    if isinstance(request, Verify):
-        ranks = (logits > own).sum(-1)
-        return Verification(
-            tuple(logprobs.tolist()), tuple(ranks.tolist()), vocabulary.size, input_tokens=input_tokens
-        )
-    return Likelihood(abs(float(logprobs.mean())), input_tokens=input_tokens)
+class Rater:
+    """One likelihood or verification in the making."""
+
+    def __init__(self, request: Request, ids: list[int], input_tokens: int, vocabulary: Vocabulary) -> None:
+        self.request = request
+        self.result: Likelihood | Verification | RowError | None = None
+        self._ids = ids
+        self._input_tokens = input_tokens
+        self._vocabulary = vocabulary
+        self._logprobs: list[float] = []
+        self._ranks: list[int] = []
+
+    def take(self, logits: torch.Tensor, first: int) -> None:
+        """Row i of `logits` predicts the token at `first + i`."""
+        verifying = isinstance(self.request, Verify)
+        del self._logprobs[first:], self._ranks[first:]
+        for some in logits.split(RATED_AT_ONCE):
+            some = self._vocabulary.choosable(some) if verifying else some.float()  # (T, V)
+            ids = self._ids[len(self._logprobs) :][: len(some)]
+            own = some.gather(-1, torch.tensor(ids, device=some.device)[:, None])  # (T, 1)
+            self._ranks += (some > own).sum(-1).tolist() if verifying else ()
+            self._logprobs += (own[:, 0] - some.logsumexp(-1)).tolist()
+        if not all(map(math.isfinite, self._logprobs)):
+            self.result = NotFiniteError(self.request.model)
+        elif len(self._logprobs) < len(self._ids):
+            return
+        elif verifying:
+            ratings = tuple(self._logprobs), tuple(self._ranks), self._vocabulary.size
+            self.result = Verification(*ratings, input_tokens=self._input_tokens)
+        else:
+            self.result = Likelihood(abs(fmean(self._logprobs)), input_tokens=self._input_tokens)

@@ -1,13 +1,15 @@
 """The engine for unknown families: one request at a time, through transformers' public interface alone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 
+from specvlm_cli.backends.base import Batch
 from specvlm_cli.backends.local.chat import joined, shared_length
 from specvlm_cli.backends.local.engine import Engine
-from specvlm_cli.backends.local.logits import Writer, rate
+from specvlm_cli.backends.local.logits import Rater, Writer
 from specvlm_cli.backends.local.prompt import check_length
 from specvlm_cli.backends.local.vision import fitted
 from specvlm_cli.errors import RowError
@@ -15,21 +17,33 @@ from specvlm_cli.runtime.requests import Generate, Request, Result
 
 
 class PlainEngine(Engine):
-    def answer(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Result | RowError]]:
+    def run(self, requests: Sequence[Request]) -> Generator[Batch]:
         for request in requests:
-            try:
-                yield request, self._answer(request)
-            except RowError as error:
-                yield request, error
+            batch: Batch = []
+            attempt = partial(self._attempt, request, batch)
+            if not self.fits(attempt):
+                self.resources.residency.reclaim()
+                self.fits(attempt)
+            yield batch or [self.too_large(request)]
+
+    def _attempt(self, request: Request, batch: Batch) -> None:
+        try:
+            batch.append((request, self._answer(request)))
+        except RowError as error:
+            batch.append((request, self.detached(error)))
 
     def _answer(self, request: Request) -> Result | RowError:
         inputs, scored = self._inputs(request)
         length = inputs["input_ids"].shape[1]
         check_length(length, self.blueprint)
+        self.resources.tally.prefills += 1
         if isinstance(request, Generate):
             return self._write(Writer(request, length, self.vocabulary), inputs)
         logits = self.model(**inputs, use_cache=False, logits_to_keep=len(scored) + 1).logits
-        return rate(request, logits[0, -len(scored) - 1 : -1], scored, length, self.vocabulary)
+        rater = Rater(request, scored, length, self.vocabulary)
+        rater.take(logits[0, -len(scored) - 1 : -1], 0)
+        assert rater.result is not None
+        return rater.result
 
     def _inputs(self, request: Request) -> tuple[Any, list[int]]:
         """The processor expands the pictures; what follows the last of them is then set to our own ids."""
@@ -57,6 +71,7 @@ class PlainEngine(Engine):
     def _write(self, writer: Writer, inputs: Any) -> Result | RowError:
         def choose(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
             logits = self.vocabulary.choosable(scores[0])
+            self.resources.tally.decode_steps += bool(writer.ids)
             writer.take(logits, float(logits.max()), int(logits.argmax()))
             forced = torch.full_like(scores, -torch.inf)
             forced[0, writer.ids[-1] if writer.ids else 0] = 0

@@ -38,6 +38,15 @@ class Features:
     def token_count(self) -> int:
         return math.prod(self.tensors["embeddings"].shape[:-1])
 
+    def part(self, first: int, last: int) -> "Features":
+        """Those of its image tokens that a pass holds."""
+        embeddings = self.tensors["embeddings"]
+        tokens = embeddings.flatten(0, -2)[first:last]
+        tensors = {"embeddings": tokens[None] if embeddings.ndim == 3 else tokens}
+        if "deepstack" in self.tensors:
+            tensors["deepstack"] = self.tensors["deepstack"][:, first:last]
+        return Features("", tensors)
+
     def to_bytes(self) -> bytes:
         expansion = torch.tensor(list(self.expansion.encode()), dtype=torch.uint8)
         return safetensors.torch.save({**self.tensors, "expansion": expansion})
@@ -112,32 +121,27 @@ class Vision:
             **{name: value for name, value in on_device.items() if name in wanted}, return_dict=True
         )
         pooled = output.pooler_output
-        tensors = {
-            "embeddings": pooled if isinstance(pooled, torch.Tensor) else pooled[0]
-        }  # (tiles, T, H) or (T, H)
+        embeddings = pooled if isinstance(pooled, torch.Tensor) else pooled[0]  # (tiles, T, H) or (T, H)
+        tensors = {"embeddings": embeddings}
         if "image_grid_thw" in inputs:
             tensors["grid"] = inputs["image_grid_thw"]
         if deepstack := getattr(output, "deepstack_features", None):
             tensors["deepstack"] = torch.stack([layer[0] for layer in deepstack])  # (layers, T, H)
-        expansion = self._blueprint.processor.tokenizer.decode(
-            inputs["input_ids"][0], clean_up_tokenization_spaces=False
-        )
+        ids = inputs["input_ids"][0, int(self._blueprint.family.adds_bos) :]
+        expansion = self._blueprint.processor.tokenizer.decode(ids, clean_up_tokenization_spaces=False)
         return Features(expansion, {name: tensor.cpu().contiguous() for name, tensor in tensors.items()})
 
 
 def encoder_output(images: list[Features], device: torch.device) -> dict[str, Any]:
     """Stored features, as the arguments with which a model skips its vision encoder."""
     embeddings = [image.tensors["embeddings"].to(device) for image in images]
-    pooled: Any = torch.cat(embeddings) if embeddings[0].ndim == 3 else embeddings
+    pooled: Any = torch.cat(embeddings, dim=1) if embeddings[0].ndim == 3 else embeddings
     output = BaseModelOutputWithPooling(pooler_output=pooled)
     if "deepstack" in images[0].tensors:
         output["deepstack_features"] = list(
             zip(*(image.tensors["deepstack"].to(device) for image in images), strict=True)
         )
-    arguments: dict[str, Any] = {"mm_encoder_outputs": {"image": output}}
-    if "grid" in images[0].tensors:
-        arguments["image_grid_thw"] = torch.cat([image.tensors["grid"] for image in images]).to(device)
-    return arguments
+    return {"mm_encoder_outputs": {"image": output}}
 
 
 def fitted(picture: Picture, blueprint: Blueprint) -> Image.Image:
@@ -146,10 +150,14 @@ def fitted(picture: Picture, blueprint: Blueprint) -> Image.Image:
     aspect = min(MAX_ASPECT, max(1, budget // TOKEN_SIDE**2)) if budget else MAX_ASPECT
     if max(image.size) > aspect * min(image.size):
         image = image.reduce(math.ceil(max(image.size) / MAX_SLIVER))
-        least = math.ceil(max(image.size) / aspect)
-        image = ImageOps.expand(
-            image, (0, 0, max(0, least - image.width), max(0, least - image.height)), "white"
-        )
+        image = _padded(image, math.ceil(max(image.size) / aspect))
     if budget and not blueprint.family.bound:
         image = within_area(image, budget)
-    return image
+    return _padded(image, blueprint.family.least_side)
+
+
+def _padded(image: Image.Image, least_side: int) -> Image.Image:
+    if min(image.size) >= least_side:
+        return image
+    right, bottom = (max(0, least_side - side) for side in image.size)
+    return ImageOps.expand(image, (0, 0, right, bottom), "white")

@@ -1,0 +1,88 @@
+"""Requests on their way through the model, and the pieces of them that go into a pass."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from specvlm_cli.backends.local.attention import Piece, Tree
+from specvlm_cli.backends.local.chat import shared_length
+from specvlm_cli.backends.local.kv import KVCache
+from specvlm_cli.backends.local.logits import Rater, Writer
+from specvlm_cli.backends.local.prompt import Prompt
+from specvlm_cli.data.pictures import Picture
+
+
+@dataclass(eq=False)
+class Job:
+    """It keeps its tokens when it loses its cache, and goes on from them later."""
+
+    prompt: Prompt
+    output: Writer | Rater
+    key: Picture | None  # for the prefix cache
+
+    @property
+    def end(self) -> int:
+        """How many tokens must go through the model. The last scored token predicts nothing."""
+        return len(self.prompt.ids) - bool(self.prompt.scored)
+
+    @property
+    def first_wanted(self) -> int:
+        """The first token whose logits are read."""
+        return len(self.prompt.ids) - len(self.prompt.scored) - 1
+
+    def reusable(self, cache: KVCache) -> int:
+        """How many of the cache's tokens it can go on from."""
+        shared = min(shared_length(cache.labels, self.prompt.labels), self.first_wanted)
+        return cache.resumable(self.prompt.cut_before(shared))
+
+
+@dataclass(eq=False)
+class Row:
+    """A job in the batch. It adds to its cache, unless it is a guest, which only branches off it."""
+
+    job: Job
+    cache: KVCache
+    guest_from: int | None = None
+
+    @property
+    def start(self) -> int:
+        return len(self.cache) if self.guest_from is None else self.guest_from
+
+    @property
+    def is_decoding(self) -> bool:
+        output = self.job.output
+        return isinstance(output, Writer) and bool(output.ids) and self.job.end - len(self.cache) == 1
+
+    def piece(self, end: int) -> Piece:
+        prompt, start = self.job.prompt, self.start
+        wanted = range(max(start, self.job.first_wanted) - start, end - start)
+        piece = Piece(self.cache, prompt.ids[start:end], prompt.positions[start:end], wanted)
+        if start < prompt.pictures_end:
+            piece.features = prompt.features_between(start, end)
+            piece.blocks = prompt.blocks_between(start, end)
+        return piece
+
+
+def tree_piece(guests: Sequence[Row]) -> Piece:
+    """The rest of several prompts on one cache, as a tree, so that shared tokens are computed once."""
+    nodes: dict[tuple[int, int], int] = {}  # (parent, token id) -> index
+    paths = []
+    for row in guests:
+        path = [-1 - row.start]
+        for id in row.job.prompt.ids[row.start : row.job.end]:
+            path.append(nodes.setdefault((path[-1], id), len(nodes)))
+        paths.append(path[1:])
+
+    positions: dict[int, tuple[int, ...]] = {}
+    wanted: list[int] = []
+    starts, depths = torch.empty(2, len(nodes), dtype=torch.long)
+    ancestors = torch.zeros(len(nodes), len(nodes), dtype=torch.bool)
+    for row, path in zip(guests, paths, strict=True):
+        own = torch.tensor(path)
+        starts[own], depths[own] = row.start, torch.arange(row.start, row.job.end)
+        ancestors[own[:, None], own] = torch.ones(len(own), len(own), dtype=torch.bool).tril()
+        positions.update(zip(path, row.job.prompt.positions[row.start : row.job.end], strict=True))
+        wanted += path[row.job.first_wanted - row.start :]
+    ids, tree = [id for _, id in nodes], Tree(starts, depths, ancestors)
+    return Piece(guests[0].cache, ids, list(positions.values()), wanted, tree=tree)

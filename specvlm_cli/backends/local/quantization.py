@@ -1,0 +1,43 @@
+"""Quantizing on loading, through bitsandbytes. Only the language model's linear layers are quantized."""
+
+import sys
+from importlib import import_module
+from typing import Any
+
+import torch
+from transformers import BitsAndBytesConfig
+
+# Bytes for each weight, with its share of the scales.
+WEIGHT_BYTES = {"int8": 1.0, "int4": 0.5 + 4 / 64}
+
+
+def quantized_layers(model: Any) -> dict[str, torch.nn.Linear]:
+    inside = set(model.get_decoder().modules())
+    return {
+        name: each for name, each in model.named_modules() if type(each) is torch.nn.Linear and each in inside
+    }
+
+
+def quantization_config(level: str, skeleton: Any, dtype: torch.dtype) -> BitsAndBytesConfig:
+    """The vision encoder and the output head stay as they are, since they are small and sensitive."""
+    chosen = quantized_layers(skeleton)
+    linear = (name for name, each in skeleton.named_modules() if isinstance(each, torch.nn.Linear))
+    return BitsAndBytesConfig(
+        load_in_8bit=level == "int8",
+        load_in_4bit=level == "int4",
+        bnb_4bit_quant_type="nf4",
+        bnb_4bit_compute_dtype=dtype,
+        llm_int8_skip_modules=[name for name in linear if name not in chosen],
+    )
+
+
+def import_without_hub_kernels() -> None:
+    """On some processors, importing bitsandbytes fetches and runs a kernel if it finds `kernels`."""
+    found = sys.modules.pop("kernels", None)
+    sys.modules["kernels"] = None  # type: ignore[assignment]
+    try:
+        import_module("bitsandbytes")
+    finally:
+        del sys.modules["kernels"]
+        if found:
+            sys.modules["kernels"] = found

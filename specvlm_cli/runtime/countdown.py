@@ -1,0 +1,60 @@
+"""The time left for the whole job: a forecast, corrected by how the run has kept up with it."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+TRUSTED_SECONDS = 30.0  # the forecast counts as much as this long a measurement
+
+
+@dataclass
+class Estimate:
+    """Of one model's calls in one stage. Cost and seconds are for those to do."""
+
+    cached: int = 0
+    to_do: int = 0
+    cost: float = 0.0
+    seconds: float = 0.0
+
+
+class Countdown:
+    """Its amounts of work are in forecast seconds."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._started: float | None = None
+        self._estimates: Mapping[tuple[str, str], Estimate] = {}
+        self._rows = 1  # that the estimates are for
+        self._done = self._to_do = 0.0
+        self._stage_to_do = 0.0
+
+    def plan(self, estimates: Mapping[tuple[str, str], Estimate], rows: int, rows_left: float) -> None:
+        """The `rows_left` are taken to be like the `rows` that were estimated."""
+        self._estimates, self._rows = estimates, rows
+        self._to_do = sum(each.seconds for each in estimates.values()) / rows * rows_left
+
+    def begin(self, stage: str, rows: int) -> None:
+        """Whatever the last stage did not need counts as done, since later rows will not need it either."""
+        self._spend(self._stage_to_do)
+        own = (each.seconds for (name, _), each in self._estimates.items() if name == stage)
+        self._stage_to_do = sum(own) / self._rows * rows
+        if self._started is None:
+            self._started = self._clock()
+
+    def advance(self, stage: str, model: str, calls: int) -> None:
+        if (estimate := self._estimates.get((stage, model))) and estimate.to_do:
+            self._spend(min(self._stage_to_do, estimate.seconds / estimate.to_do * calls))
+
+    @property
+    def seconds_left(self) -> float | None:
+        if not self._estimates:
+            return None
+        if self._started is None or not self._done:
+            return self._to_do
+        elapsed = self._clock() - self._started
+        return max(0.0, self._to_do) * (elapsed + TRUSTED_SECONDS) / (self._done + TRUSTED_SECONDS)
+
+    def _spend(self, work: float) -> None:
+        self._done += work
+        self._to_do -= work
+        self._stage_to_do -= work
