@@ -1,6 +1,18 @@
 import subprocess
 import sys
 
-for name in ("pipeline", "decoding", "search", "rows", "grading", "random_weights"):
-    print(f"\n== {name}", flush=True)
-    subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
+BENCHMARKS = (
+    "pipeline",
+    "decoding",
+    "search",
+    "scaling",
+    "simulated",
+    "simulated --preset paper --rows 240",
+    "rows",
+    "grading",
+    "random_weights",
+)
+
+for command in BENCHMARKS:
+    print(f"\n== {command}", flush=True)
+    subprocess.run([sys.executable, "-m", *f"benchmarks.{command}".split()], check=True)

@@ -20,6 +20,7 @@ from specvlm_cli.runtime.requests import (
     Chat,
     Generate,
     Likelihood,
+    Peek,
     Reply,
     Request,
     Score,
@@ -86,7 +87,9 @@ def authors_way(task: Task, settings: Settings, models: Mapping[str, PlainModel]
                 requests: Any = method.send(results)
             except StopIteration:
                 return
-            results = [models[request.model].answer(request) for request in requests]
+            results = [
+                None if isinstance(each, Peek) else models[each.model].answer(each) for each in requests
+            ]
             scored += sum(isinstance(request, Score) for request in requests)
 
     for stage in (experts.score, experts.draft, verdict.decide):

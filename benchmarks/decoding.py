@@ -1,8 +1,9 @@
-"""Sixteen drafts of uneven lengths on SmolVLM-500M, batched and one at a time."""
+"""Replies of mixed length on SmolVLM-256M, batched and one at a time."""
 
+import math
+import random
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated
 
 import typer
 
@@ -12,12 +13,13 @@ from specvlm_cli.data.pictures import Picture
 from specvlm_cli.pipeline import Pipeline
 from specvlm_cli.runtime.requests import Generate, ask, user
 
-MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
+MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 CHART = Path(__file__).parent.parent / "examples" / "charts" / "fruit.png"
-LENGTHS = range(128, 256, 8)
+MEDIAN_TOKENS, SIGMA = 60, 0.6
 
 
-def tokens_per_second(lengths: range, batch_size: int, cache: str) -> float:
+def decode(lengths: list[int], batch_size: int, cache: str) -> tuple[float, float]:
+    """Tokens a second, and tokens a decoding step."""
     picture = Picture.from_file(CHART)
     with Pipeline(load_settings(preset="tiny", batch_size=batch_size, cache=cache)) as pipeline:
 
@@ -25,17 +27,21 @@ def tokens_per_second(lengths: range, batch_size: int, cache: str) -> float:
             return Generate(MODEL, (user(picture, f"{question} (batch size {batch_size})"),), length)
 
         pipeline.runner.complete("warm-up", [ask(write("Hello.", 1))])
-        pipeline.runner.backend(MODEL)._engine.vocabulary.ends = set()  # so each draft runs to its length
-        drafts = [ask(write(f"Describe this chart in {length} words.", length)) for length in lengths]
-        taken = seconds(lambda: pipeline.runner.complete("draft", drafts))
+        pipeline.runner.backend(MODEL)._engine.vocabulary.ends = set()  # so each reply runs to its length
+        replies = [ask(write(f"Describe bar {number}.", length)) for number, length in enumerate(lengths)]
+        taken = seconds(lambda: pipeline.runner.complete("draft", replies))
         assert pipeline.tally.output_tokens == sum(lengths) + 1
-    return sum(lengths) / taken
+    decoded = sum(lengths) - len(lengths)  # a reply's first token comes from its prefill
+    return sum(lengths) / taken, decoded / pipeline.tally.decode_steps
 
 
-def main(every: Annotated[int, typer.Option(help="At batch 1, time only every N-th draft.")] = 1) -> None:
+def main(replies: int = 48, batch_size: int = 8, alone: int = 4) -> None:
+    draws = random.Random(0)
+    lengths = [math.ceil(draws.lognormvariate(math.log(MEDIAN_TOKENS), SIGMA)) for _ in range(replies)]
     with TemporaryDirectory() as cache:
-        batched = tokens_per_second(LENGTHS, len(LENGTHS), cache)
-        single = tokens_per_second(LENGTHS[every // 2 :: every], 1, cache)
+        batched, width = decode(lengths, batch_size, cache)
+        single, _ = decode(lengths[:alone], 1, cache)
+    print(f"replies of {min(lengths)} to {max(lengths)} tokens: {width:.2f} tokens a step of {batch_size}")
     print(f"{batched:.1f} tokens/s batched, {single:.1f} at batch 1: {batched / single:.2f} times as fast")
 
 

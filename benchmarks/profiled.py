@@ -19,9 +19,8 @@ from specvlm_cli.runtime.tally import Tally
 PARTS = {
     "loading": (LocalBackend, "move_in"),
     "vision": (Vision, "features"),
-    "prefill": (Passes, "prefill"),
-    "questions and scoring": (Passes, "branch"),
-    "decoding": (Passes, "step"),
+    "prefills": (Passes, "prefill"),
+    "decoding": (Passes, "decode"),
 }
 
 spent: dict[str, float] = defaultdict(float)

@@ -31,29 +31,10 @@ from specvlm_cli.pipeline import Pipeline
 from specvlm_cli.runtime.requests import Reply, Request
 from specvlm_cli.stages import COMMANDS
 from tests.checkpoints import build
+from tests.checkpoints.shapes import QWEN_7B
 
 POOL = [f"random:{number}" for number in range(5)]
 CAP_GIB = 22.3  # what a 24 GB card has free
-
-TEXT_7B = {
-    "hidden_size": 3584,
-    "intermediate_size": 18944,
-    "num_hidden_layers": 28,
-    "num_attention_heads": 28,
-    "num_key_value_heads": 4,
-    "head_dim": 128,
-    "vocab_size": 152064,
-    "layer_types": ["full_attention"] * 28,
-    "rope_parameters": {"rope_type": "default", "rope_theta": 1e6, "mrope_section": [16, 24, 24]},
-}
-VISION_7B = {
-    "depth": 32,
-    "hidden_size": 1280,
-    "intermediate_size": 3420,
-    "num_heads": 16,
-    "out_hidden_size": 3584,
-    "fullatt_block_indexes": [7, 15, 23, 31],
-}
 
 
 class RandomBackend(LocalBackend):
@@ -78,8 +59,7 @@ def save_pool(full_size: bool, device: torch.device, dtype: torch.dtype) -> None
     template = build("qwen2_5_vl", Path("template"))
     config = AutoConfig.from_pretrained(template)
     if full_size:
-        config.text_config.update(TEXT_7B)
-        config.vision_config.update(VISION_7B)
+        QWEN_7B.apply_to(config)
     with device:
         weights = AutoModelForImageTextToText.from_config(config, dtype=dtype).state_dict()
     head = weights.pop("lm_head.weight")

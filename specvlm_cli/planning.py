@@ -101,8 +101,9 @@ def _looking_twice(stages: Sequence[Stage], tasks: list[Task], settings: Setting
     """The models whose features must last. One that only writes, at the end, sees each picture once."""
     by_stage = [own for stage in stages if (own := needs([stage], tasks, settings))]
     *earlier, last = by_stage or [{}]
-    scoring = [model for model, kinds in last.items() if kinds != {Generate}]
-    return list(dict.fromkeys([*(model for own in earlier for model in own), *scoring]))
+    in_rounds = settings.verdict_mode == "pairwise"
+    again = [model for model, kinds in last.items() if in_rounds or kinds != {Generate}]
+    return list(dict.fromkeys([*(model for own in earlier for model in own), *again]))
 
 
 def _sample(tasks: list[Task]) -> list[Task]:

@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 
 from specvlm_cli.configuration import load_settings
+from specvlm_cli.data.pictures import Picture
 from specvlm_cli.data.reading import tasks_of
 from specvlm_cli.pipeline import Pipeline
 from specvlm_cli.stages import COMMANDS
@@ -97,6 +98,22 @@ def checkpoint(tmp_path_factory):
         return str(checkpoints.build(family, tmp_path_factory.mktemp(family), seed))
 
     return build
+
+
+@pytest.fixture
+def qwen(checkpoint):
+    return checkpoint("qwen2_5_vl")
+
+
+@pytest.fixture
+def picture(work):
+    return Picture.from_file(work.image(size=(140, 112)))
+
+
+@pytest.fixture
+def pictures(work):
+    sizes = ((200, 120), (90, 260), (460, 460))
+    return [Picture.from_file(work.image(f"{seed}.png", size, seed)) for seed, size in enumerate(sizes)]
 
 
 @pytest.fixture

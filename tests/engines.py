@@ -1,8 +1,11 @@
 """Asks local models directly, and computes the same things with plain transformers to compare."""
 
+import shutil
 from functools import cache
+from pathlib import Path
 
 import torch
+from safetensors.torch import load_file, save_file
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from specvlm_cli.configuration import load_settings
@@ -19,17 +22,33 @@ def answer_all(requests, **options):
         return pipeline.runner.complete("test", map(method, requests)), pipeline.tally
 
 
+def edited(folder, destination, edit):
+    copy = Path(shutil.copytree(folder, destination))
+    weights = load_file(copy / "model.safetensors")
+    edit(weights)
+    save_file(weights, copy / "model.safetensors", {"format": "pt"})
+    return str(copy)
+
+
+def lead(family):
+    """What comes before a scored answer while thinking is on, as it always is in GLM-4.1V."""
+    if family.startswith("glm"):
+        return f"<think></think>\n{'<answer>' * (family == 'glm4v')}<|begin_of_box|>"
+    return "\n</think>\n\n" if family.startswith("qwen3_5") else ""
+
+
 class Plain:
     """One full pass per call, with no code of ours."""
 
-    def __init__(self, folder, **image_options):
+    def __init__(self, folder, thinking=None, **image_options):
+        self.switch = {} if thinking is None else {"enable_thinking": thinking}
         self.processor = AutoProcessor.from_pretrained(folder, **image_options)
         self.model = AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32)
 
     def inputs(self, images, question, reply=""):
         content = [*({"type": "image"} for _ in images), {"type": "text", "text": question}]
         text = self.processor.apply_chat_template(
-            [{"role": "user", "content": content}], add_generation_prompt=True
+            [{"role": "user", "content": content}], add_generation_prompt=True, **self.switch
         )
         if reply:
             text += f" {reply}" if text.endswith(":") else reply

@@ -14,7 +14,6 @@ import psutil
 import pytest
 
 from specvlm_cli.errors import RunError, UsageError
-from specvlm_cli.runtime import store as store_module
 from specvlm_cli.runtime.store import Store
 from tests.conftest import parse
 from tests.scripted import FLAGS
@@ -141,8 +140,8 @@ def test_a_cache_whose_maker_was_killed_is_taken_up(work, files):
     assert (work.tally.errors, work.tally.calls_computed, Path("cache/format").read_text()) == (0, 0, "1\n")
 
 
-def test_results_are_never_evicted_and_features_are(store, monkeypatch):
-    monkeypatch.setattr(store_module, "FEATURE_BYTES", 200_000)
+def test_results_are_never_evicted_and_features_are_only_as_far_as_needed(store):
+    store.feature_bytes = 200_000
     diskcache.Cache("cache/results", size_limit=200_000).close()
 
     for key in map(str, range(20)):
@@ -150,6 +149,7 @@ def test_results_are_never_evicted_and_features_are(store, monkeypatch):
         store.add_features("model", key, b"0" * 50_000)
 
     assert (store.results(["0"]), store.features("0")) == ({"0": b"0" * 50_000}, None)
+    assert [key for key in range(20) if store.has_features(str(key))] == [16, 17, 18, 19]
 
 
 class Tripwire:

@@ -5,27 +5,15 @@ from pathlib import Path
 
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
 
 from specvlm_cli.backends.local import cpu
-from specvlm_cli.backends.local.families import FAMILIES, before_answer
 from specvlm_cli.backends.local.passes import Passes
 from specvlm_cli.configuration import load_settings
 from specvlm_cli.data.pictures import Picture
 from specvlm_cli.errors import ContextError, RowError, UsageError
 from specvlm_cli.pipeline import Pipeline
 from specvlm_cli.runtime.requests import Generate, Score, Verify, assistant, user
-from tests.engines import answer_all, plain
-
-
-@pytest.fixture
-def qwen(checkpoint):
-    return checkpoint("qwen2_5_vl")
-
-
-@pytest.fixture
-def picture(work):
-    return Picture.from_file(work.image(size=(140, 112)))
+from tests.engines import answer_all, edited, plain
 
 
 @pytest.fixture
@@ -34,20 +22,12 @@ def passes(monkeypatch):
     shapes = []
     forward = Passes._forward
 
-    def counted(self, ids, *arguments, **options):
-        shapes.append(tuple(ids.shape))
-        return forward(self, ids, *arguments, **options)
+    def counted(self, pieces, rows, **options):
+        shapes.append((rows, sum(len(piece.ids) for piece in pieces) // rows))
+        return forward(self, pieces, rows, **options)
 
     monkeypatch.setattr(Passes, "_forward", counted)
     return shapes
-
-
-def edited(folder, destination, edit):
-    copy = Path(shutil.copytree(folder, destination))
-    weights = load_file(copy / "model.safetensors")
-    edit(weights)
-    save_file(weights, copy / "model.safetensors", {"format": "pt"})
-    return str(copy)
 
 
 def test_one_prefill_and_one_pass_score_every_answer_of_every_question(qwen, picture, passes):
@@ -68,7 +48,7 @@ def test_logits_are_made_only_for_the_scored_positions(qwen, picture, monkeypatc
 
     answer_all([Score(qwen, (user(picture, "A long question. " * 50),), "12")])
 
-    assert [logits.shape[1] for logits in made] == [1, 2]
+    assert [len(logits) for logits, _ in made] == [2]
 
 
 def test_a_broken_picture_costs_its_row_and_a_rerun_loads_nothing_for_it(qwen, picture, work):
@@ -87,7 +67,7 @@ def test_a_broken_picture_costs_its_row_and_a_rerun_loads_nothing_for_it(qwen, p
 def test_a_finished_row_leaves_the_batch(qwen, picture, passes):
     answer_all([Generate(qwen, (user(picture, "What?"),), length) for length in (2, 4, 3)])
 
-    assert passes[2:] == [(3, 1), (2, 1), (1, 1)]
+    assert passes[-3:] == [(3, 1), (2, 1), (1, 1)]
 
 
 def test_a_reply_longer_than_the_first_room_equals_plain_decoding(qwen, picture):
@@ -116,7 +96,7 @@ def test_one_pass_verification_equals_scoring_token_by_token(qwen, checkpoint, p
             inputs[name] = torch.cat([inputs[name], torch.tensor([[value]])], dim=1)
 
 
-@pytest.mark.parametrize("family", ["qwen2_5_vl", "qwen3_vl", "gemma3", "smolvlm"])
+@pytest.mark.parametrize("family", ["qwen2_5_vl", "qwen3_vl", "gemma3", "smolvlm", "gemma4_large", "qwen3_5"])
 def test_going_on_across_a_rollback_and_a_new_image_equals_a_full_recompute(
     family, checkpoint, work, picture, passes
 ):
@@ -149,7 +129,10 @@ def test_going_on_across_a_rollback_and_a_new_image_equals_a_full_recompute(
         assert reply.tokens == afresh.tokens
         assert reply.logprobs == pytest.approx(afresh.logprobs, abs=1e-4)
     # Besides the conversation itself: four rejected tokens, and one token again for its logits.
-    assert computed <= incremental[-1].input_tokens + incremental[-1].output_tokens + 4 + 1
+    # Two templates drop a reply's opening from past turns, so that reply is read again. A recurrent state
+    # cannot be cut, so there the question is too.
+    again = 4 + 1 + {"gemma4_large": 19, "qwen3_5": 86}.get(family, 0)
+    assert computed <= incremental[-1].input_tokens + incremental[-1].output_tokens + again
 
 
 def test_sampling_depends_on_the_seed_and_not_on_the_batch_or_the_checkpoints_top_k(qwen, picture):
@@ -194,26 +177,6 @@ def test_a_control_token_in_text_is_spelled_out(qwen, picture, token):
     assert with_it.input_tokens - without.input_tokens == len(token)
 
 
-def test_a_model_seen_to_think_is_scored_after_a_closed_thought(qwen, picture):
-    (result,), _ = answer_all([Score(qwen, (user(picture, "What?"),), "12", "after-thought")])
-
-    assert result.nll == pytest.approx(
-        plain(qwen).nll([picture.load()], "What?", "12", "<think></think>\n"), abs=1e-4
-    )
-
-
-@pytest.mark.parametrize(
-    ("opened", "lead"),
-    [
-        ("assistant\n<think>\n", "</think>\n\n"),
-        ("assistant\n<think>\n\n</think>\n\n", ""),
-        ("assistant\n", ""),
-    ],
-)
-def test_a_thought_that_the_template_opens_is_closed_once(opened, lead):
-    assert before_answer(FAMILIES["ovis2_5"], opened, thinks=False) == lead
-
-
 def test_the_authors_variant_scores_question_and_answer_in_the_user_turn(qwen, picture):
     (result,), _ = answer_all([Score(qwen, (user(picture),), "What? 12", "question")])
 
@@ -227,28 +190,6 @@ def test_the_authors_variant_scores_question_and_answer_in_the_user_turn(qwen, p
             reference.model(**inputs).logits[0, start - 1 : end - 1], ids[start:end]
         )
     assert result.nll == pytest.approx(float(expected), abs=1e-4)
-
-
-def test_running_out_of_memory_halves_the_batch_and_fails_only_the_row_that_is_too_big(
-    qwen, work, monkeypatch
-):
-    pictures = [
-        Picture.from_file(work.image(f"{n}.png", (900, 900) if n == 2 else (56, 56), n)) for n in range(6)
-    ]
-    requests = [Generate(qwen, (user(picture, "What?"),), 4) for picture in pictures]
-    expected, _ = answer_all(requests, cache="other")
-    room = Passes.room
-
-    def small_device(self, rows, tokens):
-        if rows * tokens > 600:
-            raise torch.OutOfMemoryError("CUDA out of memory")
-        return room(self, rows, tokens)
-
-    monkeypatch.setattr(Passes, "room", small_device)
-    results, _ = answer_all(requests)
-
-    assert "--max-pixels" in str(results.pop(2))
-    assert results == expected[:2] + expected[3:]
 
 
 @pytest.mark.parametrize("part", ["visual", "lm_head"])

@@ -7,26 +7,13 @@ import pytest
 from specvlm_cli.data.pictures import Picture
 from specvlm_cli.runtime.requests import Generate, Score, user
 from tests.checkpoints import FAMILIES
-from tests.engines import answer_all, plain
+from tests.engines import answer_all, lead, plain
 
 pytestmark = pytest.mark.parametrize("family", FAMILIES)
 
 QUESTIONS = ("What is the total?", "Which of these bars is the tallest one, and by how much?")
 ANSWERS = ("12", "12.5", "New York")
 UNKNOWN_FAMILY = "llava"
-
-
-@pytest.fixture
-def pictures(work):
-    sizes = ((200, 120), (90, 260), (460, 460))
-    return [Picture.from_file(work.image(f"{seed}.png", size, seed)) for seed, size in enumerate(sizes)]
-
-
-def lead(family):
-    """GLM-4.1V always thinks. Its successors and Qwen3.5 can be told not to, but here are not."""
-    if family.startswith("glm"):
-        return f"<think></think>\n{'<answer>' * (family == 'glm4v')}<|begin_of_box|>"
-    return "\n</think>\n\n" if family.startswith("qwen3_5") else ""
 
 
 def test_stored_features_and_a_shared_prefix_give_the_nlls_of_plain_passes(family, checkpoint, pictures):

@@ -12,7 +12,7 @@ from specvlm_cli.methods.calls import generation, response
 from specvlm_cli.methods.consensus import by_consensus
 from specvlm_cli.methods.experts import exits_early
 from specvlm_cli.methods.layout import layout_aid
-from specvlm_cli.methods.overflow import ask_within_context
+from specvlm_cli.methods.overflow import Shortenable, ask_within_context
 from specvlm_cli.methods.prompts import Prompts, prompts_for
 from specvlm_cli.runtime.requests import Asking, Generate, Message, Reply, system, user
 from specvlm_cli.settings import Settings
@@ -58,8 +58,9 @@ def _synthesize(task: Task, paths: list[Response], settings: Settings) -> Asking
             chat = (system(role), *chat)
         return generation(model, chat, "verdict", settings, start=prompts.text("verdict_start"))
 
-    asked, reply, shortened = yield from ask_within_context(request, _longest_first(paths, settings))
-    return _noting(cast(Verdict, response(task, asked, reply, settings)), paths, shortened)
+    asked = Shortenable(request, _longest_first(paths, settings))
+    yield from ask_within_context(asked)
+    return _noting(cast(Verdict, response(task, asked.whole, asked.reply, settings)), paths, [asked])
 
 
 def _evidence(task: Task, prompts: Prompts, settings: Settings) -> Asking[tuple[list[Picture], str]]:
@@ -85,10 +86,7 @@ def _pick(task: Task, paths: list[Response], settings: Settings) -> Asking[Verdi
     prompts = prompts_for(model, settings)
     pictures = [task.picture] if settings.verdict_image else []
 
-    replies: list[Reply] = []
-    all_shortened: set[int] = set()
-
-    def judge(name: str, **shown: int) -> Asking[Reply]:
+    def judging(name: str, **shown: int) -> Shortenable:
         def request(shortened: Sequence[int]) -> Generate:
             works = {
                 field: _present(paths, each, shortened, prompts, settings) for field, each in shown.items()
@@ -96,30 +94,31 @@ def _pick(task: Task, paths: list[Response], settings: Settings) -> Asking[Verdi
             asked = user(*pictures, prompts.text(name, question=task.question, **works))
             return generation(model, (asked,), "verdict", settings)
 
-        order = [index for index in _longest_first(paths, settings) if index in shown.values()]
-        _, reply, shortened = yield from ask_within_context(request, order)
-        replies.append(reply)
-        all_shortened.update(shortened)
-        return reply
+        return Shortenable(
+            request, [each for each in _longest_first(paths, settings) if each in shown.values()]
+        )
 
     best = 0
     if settings.verdict_mode == "pointwise":
-        for index in range(len(paths)):
-            yield from judge("pointwise", draft=index)
-        best = max(range(len(paths)), key=lambda index: _rating(replies[index]))
+        calls = [judging("pointwise", draft=index) for index in range(len(paths))]
+        yield from ask_within_context(*calls)
+        best = max(range(len(paths)), key=lambda index: _rating(calls[index].reply))
     else:
+        calls = []
         for challenger in range(1, len(paths)):
-            reply = yield from judge("pairwise", first=best, second=challenger)
+            calls.append(judging("pairwise", first=best, second=challenger))
+            yield from ask_within_context(calls[-1])
+            reply = calls[-1].reply
             if extract(reply.text, truncated=reply.truncated, options=("Work A", "Work B")).answer == "B":
                 best = challenger
     verdict = Verdict(
         model=model,
-        text="\n".join(reply.text.strip() for reply in replies),
+        text="\n".join(call.reply.text.strip() for call in calls),
         answer=paths[best]["answer"],
         rule=settings.verdict_mode,
-        usage=total_usage(*(reply.usage for reply in replies)),
+        usage=total_usage(*(call.reply.usage for call in calls)),
     )
-    return _noting(verdict, paths, list(all_shortened))
+    return _noting(verdict, paths, calls)
 
 
 def _longest_first(paths: list[Response], settings: Settings) -> list[int]:
@@ -129,8 +128,8 @@ def _longest_first(paths: list[Response], settings: Settings) -> list[int]:
     return sorted(range(len(paths)), key=lambda index: -len(paths[index].get("text", "")))
 
 
-def _noting(verdict: Verdict, paths: list[Response], shortened: Sequence[int]) -> Verdict:
-    if shortened:
+def _noting(verdict: Verdict, paths: list[Response], calls: list[Shortenable]) -> Verdict:
+    if shortened := {index for call in calls for index in call.shortened}:
         verdict["shortened"] = [paths[index]["model"] for index in sorted(shortened)]
     return verdict
 

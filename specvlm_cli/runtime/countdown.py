@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-TRUSTED_SECONDS = 30.0  # the forecast counts as much as this long a measurement
+# The forecast counts as much as this long a measurement, since a batch does much before its first call ends.
+TRUSTED_SECONDS = 300.0
 
 
 @dataclass

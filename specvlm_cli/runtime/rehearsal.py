@@ -16,6 +16,7 @@ from specvlm_cli.runtime.progress import Progress
 from specvlm_cli.runtime.requests import (
     Generate,
     Likelihood,
+    Peek,
     Reply,
     Request,
     Result,
@@ -39,7 +40,8 @@ class Rehearsal(Runner):
         super().__init__(resources, progress)
         self.estimates: dict[tuple[str, str], Estimate] = defaultdict(Estimate)  # by stage and model
         self.problems: dict[str, SpecvlmError] = {}  # what would stop the run, by model
-        self._pictures: dict[str, dict[Picture, None]] = defaultdict(dict)  # that each model would see
+        self._pictures: dict[str, dict[Picture, None]] = defaultdict(dict)  # in each model's missing calls
+        self._all_pictures: dict[str, set[Picture]] = defaultdict(set)  # in its cached ones too
         self._pairs: dict[str, str] = {}
 
     @classmethod
@@ -54,7 +56,7 @@ class Rehearsal(Runner):
         found = {}
         for model in (each for each in models if each not in self.problems):
             with self._noting_problem(model):
-                if outlook := self.backend(model).outlook(list(self._pictures[model])):
+                if outlook := self.backend(model).outlook(list(self._all_pictures[model])):
                     if model in self._pairs:
                         self.backend(model).pair_with(self.backend(self._pairs[model]))
                     found[model] = outlook
@@ -64,6 +66,11 @@ class Rehearsal(Runner):
         """Looking at a model must not move it to a newer commit."""
         settings = structs.replace(self.settings, refresh=())
         return open_backend(model, replace(self.resources, settings=settings))
+
+    def _key(self, asked: Request | Peek) -> str | None:
+        if not isinstance(asked, Peek):
+            self._all_pictures[asked.model].update(asked.pictures())
+        return super()._key(asked)
 
     def _note_cached(self, model: str) -> None:
         self.estimates[self._stage, model].cached += 1

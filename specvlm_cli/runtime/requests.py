@@ -74,6 +74,7 @@ class Reply(Result):
     truncated: bool = False  # it ran into the token limit
     tokens: Tokens = Tokens()  # these two only for a `stepwise` request, and without the end-of-turn token
     logprobs: tuple[float, ...] = ()  # at temperature 1
+    out_of_room: bool = False  # it was truncated by the end of the context, before its own limit
 
 
 class Likelihood(Result):
@@ -110,6 +111,7 @@ class Generate(Request, frozen=True):
     stop: tuple[str, ...] = ()
     stepwise: bool = False  # a step of a search: return tokens, and expect the chat to go on
     brief: bool = False  # a short answer: thinking is switched off, where the model has a switch
+    shortened_from: str = ""  # the key of the request that did not fit, where this one takes its place
 
 
 class Score(Request, frozen=True):

@@ -78,8 +78,10 @@ class LocalBackend(Backend):
         return seconds_for(work._replace(unseen=unseen), fit, batch_size, self._image_tokens)
 
     def fetch(self) -> None:
-        if not weight_files(self._checkpoint.fetch(weights=True)):
+        if not (files := weight_files(self._checkpoint.fetch(weights=True))):
             raise UsageError(f"{self.model} has no weights in safetensors or PyTorch form")
+        self._blueprint.file_bytes = sum(path.stat().st_size for path in files)
+        self._fits.clear()
 
     def wait_for_turn(self) -> None:
         self.resources.residency.claim(
@@ -138,9 +140,9 @@ class LocalBackend(Backend):
         subject, store = ("thinking", self._checkpoint.version()), self.resources.store
         if known := store.recall(*subject):
             return Thinking(*known)
-        if (folder := self._checkpoint.support_folder()) is None:
+        folder = self._checkpoint.support_folder()
+        if (thinking := Thinking.of(folder) if folder else None) is None:
             return Thinking()
-        thinking = Thinking.of(folder)
         store.note(*subject, fact=list(thinking))
         return thinking
 
@@ -192,7 +194,13 @@ class LocalBackend(Backend):
         folder = self._checkpoint.fetch(weights=False, update=self.model in settings.refresh)
         from specvlm_cli.backends.local.blueprint import Blueprint
 
-        return Blueprint(self.model, folder, self.options, settings.trust_remote_code, settings.hub_kernels)
+        self._thinking = None  # the template may not have been there before
+        blueprint = Blueprint(
+            self.model, folder, self.options, settings.trust_remote_code, settings.hub_kernels
+        )
+        if blueprint.is_quantized and (missing := self._checkpoint.download_bytes()) is not None:
+            blueprint.file_bytes = missing + sum(path.stat().st_size for path in weight_files(folder))
+        return blueprint
 
     @cached_property
     def _weights(self) -> "Weights":

@@ -21,9 +21,9 @@ from transformers import (
 )
 from transformers.quantizers.auto import AutoHfQuantizer
 
-from specvlm_cli.backends.local.checkpoint import weight_files
 from specvlm_cli.backends.local.families import Family, family_of
 from specvlm_cli.backends.local.quantization import WEIGHT_BYTES, import_without_hub_kernels, quantized_layers
+from specvlm_cli.backends.local.shape import has_known_layers
 from specvlm_cli.backends.local.thinking import SWITCH
 from specvlm_cli.data.pictures import Size
 from specvlm_cli.errors import SpecvlmError, UsageError
@@ -59,6 +59,7 @@ class Blueprint:
         self.quantize = options.quantize if options.quantize in WEIGHT_BYTES else None
         self.trust_remote_code = trust_remote_code
         self.hub_kernels = hub_kernels
+        self.file_bytes = 0  # of its weights, once the backend has found out
         # Some layers fetch a kernel as they are built, and heed only this variable.
         os.environ["USE_HUB_KERNELS"] = "YES" if hub_kernels else "NO"
         with self.explained():
@@ -73,8 +74,8 @@ class Blueprint:
             )
         self.has_switch = SWITCH in str(self.processor.chat_template)
         known = family_of(self.config, self.processor.tokenizer, self.has_switch)
-        self.is_fast = known is not None
-        self.family = known or Family()
+        self.is_fast = known is not None and has_known_layers(self.config)
+        self.family = known if known and self.is_fast else Family()
         if self.family.bound:
             self.family.bound(
                 self.processor.image_processor, self.config, options.min_pixels, options.max_pixels
@@ -90,12 +91,9 @@ class Blueprint:
         return int(getattr(self.config.get_text_config(), "max_position_embeddings", None) or 1 << 30)
 
     def weight_bytes(self, dtype: torch.dtype, quantize: str | None) -> int:
-        """From the config, so it is known before the download. Until then a quantized one's is a floor."""
+        """Known before the download. Where even the size of a quantized one's files is not, it is a floor."""
         if self.is_quantized:
-            stated = self.config.quantization_config
-            quantize = "int8" if stated.get("load_in_8bit") or stated.get("bits") == 8 else "int4"
-            if on_disk := sum(path.stat().st_size for path in weight_files(self.folder)):
-                return on_disk
+            return self.file_bytes or self.parameters.total // 2
         saved = self.parameters.quantizable * (dtype.itemsize - WEIGHT_BYTES[quantize]) if quantize else 0
         return int(self.parameters.total * dtype.itemsize - saved)
 
@@ -182,6 +180,8 @@ class Blueprint:
         )
         if uses_bitsandbytes and not self.hub_kernels:
             import_without_hub_kernels()
+        if self.quantize and self.parameters.quantizable < self.parameters.decoder / 2:
+            logger.warning("%s keeps most of its weights in fused experts, which stay unquantized", self.name)
         if self.is_quantized:  # names the library to install, which loading would do only hours later
             self._quantizer.validate_environment(device_map=None)
 

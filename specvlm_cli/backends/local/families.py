@@ -103,11 +103,8 @@ FAMILIES = {
 
 
 def family_of(config: Any, tokenizer: Any, has_switch: bool) -> Family | None:
-    """None where the fast path's own attention and cache may not suit the model."""
-    from specvlm_cli.backends.local.shape import layer_kinds  # it needs torch, which served models do not
-
     family, text = FAMILIES.get(config.model_type), config.get_text_config()
-    if family is None or not set(layer_kinds(config)) <= {FULL, SLIDING, LINEAR, SHARED}:
+    if family is None:
         return None
     if config.model_type == "gemma4" and text.use_bidirectional_attention == "vision":
         return replace(family, bidirectional=(SLIDING,))

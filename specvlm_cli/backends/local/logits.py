@@ -61,9 +61,9 @@ class Writer:
         if id in self._vocabulary.ends:
             self._finish(truncated=False)
             return
-        self.ids.append(id)
-        if self.request.stepwise:
+        if self.request.stepwise:  # first, since it may run out of memory
             self._logprobs.append(float(logits.log_softmax(-1)[id]))
+        self.ids.append(id)
         read_before = len(self._text)
         self._read(id)
         if any(stop in self._text[max(0, read_before - len(stop)) :] for stop in self.request.stop):
@@ -93,6 +93,7 @@ class Writer:
         self.result = Reply(
             self._text, truncated, input_tokens=self._prompt_length, output_tokens=len(self.ids)
         )
+        self.result.out_of_room = truncated and self._limit < self.request.max_tokens
         if self.request.stepwise:
             self.result.tokens = Tokens(tuple(self.ids), tuple(self._pieces))
             self.result.logprobs = tuple(self._logprobs)

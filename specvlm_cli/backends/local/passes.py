@@ -4,12 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from specvlm_cli.backends.local.attention import IMPLEMENTATION, Piece, batch_cache, states_after
 from specvlm_cli.backends.local.families import Family
 from specvlm_cli.backends.local.kv import State
 from specvlm_cli.backends.local.shape import Shape
 from specvlm_cli.backends.local.vision import encoder_output
+
+# Not cuDNN's, which makes a plan for each new length, and here every row has a new one at every step.
+KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Passes:
@@ -50,11 +54,12 @@ class Passes:
         positions = torch.tensor([each for piece in pieces for each in piece.positions], device=self._device)
         positions = positions.transpose(0, 1).unflatten(1, (rows, -1))  # (axes, B, Q)
         cache = batch_cache(pieces, self._shape, self._family.bidirectional, self._device)
-        logits = self._model(
-            input_ids=ids.view(rows, -1),
-            position_ids=positions if self._family.spatial_positions else positions[0],
-            cache=cache,
-            use_cache=True,
-            **arguments,
-        ).logits
+        with sdpa_kernel(KERNELS):
+            logits = self._model(
+                input_ids=ids.view(rows, -1),
+                position_ids=positions if self._family.spatial_positions else positions[0],
+                cache=cache,
+                use_cache=True,
+                **arguments,
+            ).logits
         return logits.flatten(0, 1), states_after(cache, len(pieces))

@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 from transformers.cache_utils import get_layer_types_and_kwargs
 
-from specvlm_cli.backends.local.families import FULL, LINEAR, SLIDING
+from specvlm_cli.backends.local.families import FULL, LINEAR, SHARED, SLIDING
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Shape:
     @classmethod
     def of(cls, config: Any, dtype: torch.dtype) -> Self:
         text = config.get_text_config()
-        kinds = layer_kinds(config)
+        kinds = _layer_kinds(config)
         layers = tuple(_layer(kind, own) for kind, own in zip(kinds, text.per_layer_config, strict=True))
         state_bytes = 0
         if LINEAR in kinds:
@@ -57,7 +57,12 @@ class Shape:
         return tokens * self.token_bytes + 4 * self.state_bytes
 
 
-def layer_kinds(config: Any) -> list[str]:
+def has_known_layers(config: Any) -> bool:
+    """False where the fast path's own attention and cache may not suit the model."""
+    return set(_layer_kinds(config)) <= {FULL, SLIDING, LINEAR, SHARED}
+
+
+def _layer_kinds(config: Any) -> list[str]:
     return list(get_layer_types_and_kwargs(config.get_text_config())[0])
 
 

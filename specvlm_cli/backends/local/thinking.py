@@ -16,9 +16,14 @@ class Thinking(NamedTuple):
     is_glm: bool = False
 
     @classmethod
-    def of(cls, folder: Path) -> Self:
+    def of(cls, folder: Path) -> Self | None:
+        """None until its files are there."""
         template, config = _text(folder, *_TEMPLATE_FILES), _text(folder, "config.json")
-        return cls(SWITCH in template, "<think>" in template, '"glm4v"' in config)
+        return (
+            cls(SWITCH in template, "<think>" in template, '"glm4v"' in config)
+            if template and config
+            else None
+        )
 
     def key_parts(self, request: Request, template_arguments: dict[str, Any]) -> tuple[object, ...]:
         """`brief` counts only where it turns a switch, so other models keep their keys."""

@@ -41,10 +41,8 @@ class RemoteBackend(Backend):
     def __init__(self, model: str, resources: Resources) -> None:
         super().__init__(model, resources)
         self.address = address_of(model, resources.settings)
-        if model in resources.settings.models and resources.settings.models[model].quantize not in (
-            None,
-            "none",
-        ):
+        table = resources.settings.models.get(model)
+        if table and table.quantize not in (None, "none"):
             raise UsageError(f"{model} runs on a server, so quantize it there and not in its table here")
 
     @abstractmethod

@@ -7,7 +7,7 @@ from threading import Lock
 from typing import NamedTuple
 
 from specvlm_cli.backends.base import Backend, Resources
-from specvlm_cli.backends.local.families import FAMILIES, Family, before_answer
+from specvlm_cli.backends.local.families import Family, before_answer
 from specvlm_cli.backends.remote.backend import RemoteBackend
 from specvlm_cli.backends.remote.wire import Completion, Json, PromptToken, messages
 from specvlm_cli.errors import ContextError, NotFiniteError, RowError, RunError, UsageError
@@ -95,15 +95,17 @@ class VllmBackend(RemoteBackend):
         }
         if request.stepwise:
             fields |= {"logprobs": True, "top_logprobs": 0, "return_token_ids": True}
+        is_cramped = False
         try:
             completion = self._complete(chat, {**fields, "max_completion_tokens": request.max_tokens})
         except ContextError:  # the prompt may fit with a shorter reply: with no limit, it gets what is left
-            completion = self._complete(chat, fields)
+            completion, is_cramped = self._complete(chat, fields), True
         if request.stepwise:
             return self._step(completion)
         reply, stop = self.reply(completion), completion.choices[0].stop_reason
         # Not by `include_stop_str_in_output`, which would also keep the end-of-turn token.
         reply.text += stop if isinstance(stop, str) else ""
+        reply.out_of_room = reply.truncated and is_cramped
         return reply
 
     def _step(self, completion: Completion) -> Reply:
@@ -201,7 +203,7 @@ class VllmBackend(RemoteBackend):
     def _family(self) -> Family:
         """A server shows no config, but the family that boxes its answers has a token for the box."""
         boxes = any(token.decoded_token == _GLM_BOX for token in self._probe.tokens)
-        return FAMILIES["glm4v"] if boxes else Family()
+        return Family(empty_thought="<think></think>\n", answer_opening=f"<answer>{_GLM_BOX}" * boxes)
 
     def _lacking(self, what: str) -> RunError:
         return RunError(
