@@ -64,10 +64,10 @@ def test_a_rerun_gives_the_same_bytes_with_no_model_and_no_heavy_library(work):
         ("--help",),
         ("evaluate", "--help"),
         ("verdict", "--preset=tiny"),
-        ("verdict", "questions.jsonl", "--dry-run"),
+        ("verdict", "questions.jsonl", "--dry-run", *FLAGS),
     ],
 )
-def test_help_an_empty_input_and_a_dry_run_need_no_torch(work, arguments):
+def test_help_an_empty_input_and_a_dry_run_with_no_local_model_need_no_torch(work, arguments):
     work.file(work.rows("One?"))
 
     assert imported(work, *arguments)[1] == set()

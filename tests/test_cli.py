@@ -49,7 +49,7 @@ def test_a_terminal_shows_stage_model_cached_count_and_time_left_and_obeys_no_ro
 
     shown = on_terminal("score", source, *FLAGS, "-o", "out.jsonl")
 
-    assert re.search(r"score scripted:a: +0%.* 0/2 \[00:00, 1 cached, .* left in all\]", shown)
+    assert re.search(r"score scripted:a: +0%.* 0/2 \[00:00<.* left in all, 1 cached\]", shown)
     assert SHOWN in shown
     assert "\x1b]0" not in shown
 

@@ -60,3 +60,13 @@ def test_its_nlls_equal_plain_passes():
     reference = Plain(MODEL, size={"longest_edge": 512})
     expected = [reference.nll([Image.open(CHART)], question, answer) for answer in answers]
     assert [result.nll for result in results] == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("level", ["int8", "int4"])
+def test_quantized_it_still_prefers_the_right_answer(level):
+    chat = (user(Picture.from_file(CHART), "Which fruit sold the most crates?"),)
+    requests = [Score(MODEL, chat, answer) for answer in ("Cherries", "Bicycles")]
+
+    (right, wrong), _ = answer_all(requests, max_pixels=512**2, quantize=level)
+
+    assert right.nll < wrong.nll / 2

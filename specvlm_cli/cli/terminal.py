@@ -82,27 +82,27 @@ def progress() -> Progress:
 class _Bar(Progress):
     def __init__(self) -> None:
         self._bar: Any = None
-        self._cached = 0
 
     def start(self, stage: str, model: str, cached: int, to_do: int) -> None:
         from tqdm import tqdm
 
         self.finish()
         label = printable(f"{stage} {model.rpartition('/')[2]}")
-        self._cached = cached
-        layout = "{l_bar}{bar}| {n_fmt}/{total_fmt} calls [{elapsed}{postfix}]"
-        self._bar = tqdm(total=to_do, desc=label, bar_format=layout, postfix=self._postfix(), leave=False)
+        self._bar = tqdm(
+            total=to_do, desc=label, bar_format=self._layout(), postfix=f"{cached} cached", leave=False
+        )
 
     def advance(self, calls: int) -> None:
-        self._bar.set_postfix_str(self._postfix(), refresh=False)
+        self._bar.bar_format = self._layout()
         self._bar.update(calls)
 
     def finish(self) -> None:
         if self._bar is not None:
             self._bar.close()
 
-    def _postfix(self) -> str:
-        return ", ".join(filter(None, (f"{self._cached} cached", _time_left(self))))
+    def _layout(self) -> str:
+        left = _time_left(self) or "{remaining}"
+        return "{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}<" + left + "{postfix}]"
 
 
 class _Lines(Progress):
@@ -125,7 +125,7 @@ class _Lines(Progress):
 
     def _say(self, news: str, always: bool = False) -> None:
         if always or time.monotonic() - self._last_line > QUIET_SECONDS:
-            logger.info("%s: %s", self._label, "; ".join(filter(None, (_time_left(self), news))))
+            logger.info("%s", "; ".join(filter(None, (_time_left(self), f"{self._label}: {news}"))))
             self._last_line = time.monotonic()
 
 

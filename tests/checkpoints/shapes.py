@@ -69,5 +69,6 @@ def reshape(qwen, folder, shape):
     shutil.copytree(qwen, folder)
     config = AutoConfig.from_pretrained(folder)
     shape.apply_to(config)
+    config.stands_for = str(folder)  # two folders with the same files would share their vision features
     config.save_pretrained(folder)
     return folder
