@@ -4,6 +4,7 @@ import sys
 BENCHMARKS = (
     "pipeline",
     "decoding",
+    "engines",
     "search",
     "scaling",
     "simulated",

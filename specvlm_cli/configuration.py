@@ -22,6 +22,8 @@ Layer = dict[str, Any]
 _PATHS = ("cache", "prompts", "image_root", "layout_pages")
 _MODELS = ("pool", "verdict", "search")
 _LISTS = ("pool", "refresh", "also")
+# A table that excepts its model from one of these still does so under the general setting.
+_EXCEPTIONS = (("engine", "transformers"), ("quantize", "none"))
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +40,7 @@ def load_settings(config: str | Path | None = None, **flags: Any) -> Settings:
         logger.info("no models named, so using the %s preset", preset)
     if preset is not None:
         layers.insert(0, _preset_layer(preset))
-    return _validated(_merged(layers))
+    return _validated(_merged([_vllm_layer(_merged(layers)), *layers]))
 
 
 def chosen_cache(config: Path | None) -> str | None:
@@ -96,6 +98,21 @@ def _preset_layer(name: str) -> Layer:
     return _merged([_preset_layer(layer.pop("extends")), layer]) if "extends" in layer else layer
 
 
+def _vllm_layer(chosen: Layer) -> Layer:
+    """Where vLLM runs a model, the defaults spare it starts and keep it full. Named servers keep theirs."""
+    if all(table.get("engine") != "vllm" for table in (chosen, *chosen["models"].values())):
+        return {}
+    if not has_nvidia_gpu():
+        return {"window": 16_384}
+    models = (
+        *chosen.get("pool", ()),
+        *(chosen.get(role) for role in ("verdict", "search", "prophet", "judge")),
+    )
+    served = [model for model in models if model and model.startswith(("openai:", "vllm:"))]
+    tables = {model: {"concurrency": Settings().concurrency} for model in served}
+    return {"window": 16_384, "batch_size": 64, "concurrency": 96, "models": tables}
+
+
 def _file_layer(config: str | Path | None) -> Layer:
     named = config or os.environ.get("SPECVLM_CONFIG")
     path = Path(named or "specvlm.toml").expanduser()
@@ -106,6 +123,8 @@ def _file_layer(config: str | Path | None) -> Layer:
     for name in _PATHS:
         if name in layer:
             layer[name] = str(path.absolute().parent / Path(layer[name]).expanduser())
+    if os.sep in layer.get("vllm_command", ""):
+        layer["vllm_command"] = str(path.absolute().parent / Path(layer["vllm_command"]).expanduser())
     for table in layer.get("models", {}).values():
         if table.get("prompts", "").endswith(".toml"):
             table["prompts"] = str(path.absolute().parent / Path(table["prompts"]).expanduser())
@@ -157,7 +176,8 @@ def _merged(layers: list[Layer]) -> Layer:
     for layer in layers:
         overridden = SHARED & layer.keys()
         models = {
-            model: {k: v for k, v in table.items() if k not in overridden} for model, table in models.items()
+            model: {k: v for k, v in table.items() if k not in overridden or (k, v) in _EXCEPTIONS}
+            for model, table in models.items()
         }
         for model, table in layer.get("models", {}).items():
             models[model] = models.get(model, {}) | table

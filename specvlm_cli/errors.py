@@ -1,5 +1,7 @@
 """Failures that are expected, by how much they cost. Each message names the cause and the remedy."""
 
+from typing import Self
+
 
 class SpecvlmError(Exception):
     exit_status = 1
@@ -7,6 +9,11 @@ class SpecvlmError(Exception):
 
 class RowError(SpecvlmError):
     """Costs one row. It is never cached, so the next run tries again."""
+
+    def detached(self) -> Self:
+        """It is kept until its window ends, and its frames would keep a model or a request's pictures too."""
+        self.__traceback__ = self.__cause__ = self.__context__ = None
+        return self
 
 
 class ContextError(RowError):

@@ -2,9 +2,10 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from copy import deepcopy
-from functools import cache
+from functools import cache, partial
 from itertools import takewhile
 
 from specvlm_cli import forecast
@@ -80,7 +81,8 @@ def run_first(
     stage = stages[0]
     if not (due := stage.due(tasks, settings)):
         return
-    runner.expect(settings, needs(stages, tasks, settings), stage.pair(settings))
+    foreseen = partial(_foreseen, stages[1:], tasks, settings)
+    runner.expect(settings, needs(stages, tasks, settings), stage.pair(settings), foreseen)
     methods = (stage.method(task, settings) for task in due)
     outcomes = runner.complete(stage.name, methods, stage.rows_at_once(settings), cached_only)
     for task, outcome in zip(due, outcomes, strict=True):
@@ -95,6 +97,15 @@ def needs(stages: Sequence[Stage], tasks: list[Task], settings: Settings) -> Nee
             for model, kind in stage.needs(due, settings):
                 kinds[model] = kinds.get(model, frozenset()) | {kind}
     return kinds
+
+
+def _foreseen(
+    stages: Sequence[Stage], tasks: list[Task], settings: Settings, model: str
+) -> Iterator[Request]:
+    for stage in stages:
+        for task in stage.due(tasks, settings):
+            with suppress(RowError):  # the row fails in its turn
+                yield from stage.foresee(task, settings, model)
 
 
 def _looking_twice(stages: Sequence[Stage], tasks: list[Task], settings: Settings) -> list[str]:

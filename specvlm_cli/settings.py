@@ -11,6 +11,7 @@ Share = Annotated[float, Meta(ge=0, le=1)]
 Pixels = Annotated[int, Meta(ge=1024)]
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
 Quantize = Literal["none", "int8", "int4"]
+EngineName = Literal["transformers", "vllm"]
 ProtocolName = Literal["grid", "mini-o3", "deepeyes", "pixel-reasoner"]
 
 
@@ -38,10 +39,12 @@ class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
     detail: Literal["low", "high", "auto", "original"] = "high"
     reasoning_effort: str | None = None
     timeout: Annotated[float, Meta(gt=0)] = 600.0  # seconds for one reply
-    vocabulary: Count = 151_665  # scales a served search model's ranks; this is Qwen2.5-VL's
+    vocabulary: Count | None = None  # scales a served search model's ranks; by default the server is asked
     input_price: Amount = 0.0  # USD per million tokens
     output_price: Amount = 0.0
     quantize: Quantize | None = None
+    engine: EngineName | None = None
+    vllm_args: tuple[str, ...] = ()
 
     def cost(self, input_tokens: int, output_tokens: int) -> float:
         return (input_tokens * self.input_price + output_tokens * self.output_price) / 1e6
@@ -138,6 +141,8 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     quantize: Annotated[Quantize | None, doc("Shrink local models' weights on loading.")] = None
     feature_cache: Annotated[Amount, doc("Most disk space for vision features.", metavar="GIB")] = 16.0
     hub_kernels: Annotated[bool, doc("Let transformers fetch and run kernels from the Hub.")] = False
+    engine: Annotated[EngineName, doc("What runs a Hub id or folder.")] = "transformers"
+    vllm_command: Annotated[str | None, doc("The vllm program; by default PATH's.", metavar="PATH")] = None
 
     def for_model(self, model: str) -> ModelSettings:
         """The model's own table, with its gaps filled from the general settings."""

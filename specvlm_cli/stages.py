@@ -1,12 +1,13 @@
 """The stages: which rows each applies to, which models it needs, and which commands run it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from specvlm_cli.backends.registry import backend_type
 from specvlm_cli.data.tasks import Task
 from specvlm_cli.errors import UsageError
 from specvlm_cli.methods import experts, verdict
+from specvlm_cli.methods.calls import direct_request
 from specvlm_cli.methods.layout import layout_needs
 from specvlm_cli.methods.search.episode import prophet_of
 from specvlm_cli.methods.search.prophesy import prophesy
@@ -27,6 +28,8 @@ class Stage:
     # Models that must stay loaded together.
     pair: Callable[[Settings], tuple[str, str] | None] = lambda settings: None
     is_forecast: bool = True  # False if its method changes more than its row, so cannot be tried on copies
+    # What it may ask of a model for a row, as far as that is known before the earlier stages have run.
+    foresee: Callable[[Task, Settings, str], Iterable[Request]] = lambda task, settings, model: ()
 
     def due(self, tasks: Sequence[Task], settings: Settings) -> list[Task]:
         return [task for task in tasks if not task.failed and self.is_due(task, settings)]
@@ -73,6 +76,11 @@ def _expert_needs(tasks: Sequence[Task], _: Settings) -> Iterator[Need]:
     return ((model, Generate) for task in scored for model in experts.expert_models(task))
 
 
+def _possible_draft(task: Task, settings: Settings, model: str) -> Iterator[Request]:
+    if model in settings.pool:
+        yield direct_request(task, model, "draft", settings)
+
+
 def _verdict_needs(_: Sequence[Task], settings: Settings) -> Iterator[Need]:
     if not settings.verdict:
         raise UsageError("no verdict model is set; name one with --verdict, or choose a --preset")
@@ -101,7 +109,7 @@ def _has_drafts(task: Task) -> bool:
 
 
 SCORE = Stage("score", _afresh(experts.score, "candidates", "drafts", "verdict"), _pool_needs)
-DRAFT = Stage("draft", _afresh(experts.draft, "drafts", "verdict"), _expert_needs)
+DRAFT = Stage("draft", _afresh(experts.draft, "drafts", "verdict"), _expert_needs, foresee=_possible_draft)
 VERDICT = Stage("verdict", _afresh(verdict.decide, "verdict"), _verdict_needs)
 PROPHESY = Stage(
     "prophesy",

@@ -16,6 +16,7 @@ from specvlm_cli.data.reading import tasks_of
 from specvlm_cli.pipeline import Pipeline
 from specvlm_cli.stages import COMMANDS
 from tests import scripted
+from tests.servers import MockOpenAI
 
 ROOT = Path(__file__).parent.parent
 
@@ -85,6 +86,12 @@ def parse(jsonl):
 @pytest.fixture
 def work(tmp_path):
     return Workspace(tmp_path)
+
+
+@pytest.fixture
+def server():
+    with MockOpenAI() as mock:
+        yield mock
 
 
 @pytest.fixture(scope="session")

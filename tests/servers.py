@@ -13,8 +13,10 @@ from PIL import Image
 
 from specvlm_cli.configuration import load_settings
 from specvlm_cli.pipeline import Pipeline
-from specvlm_cli.runtime.requests import ask
+from specvlm_cli.runtime.requests import Generate, ask, user
 from tests.scripted import scripted_answer
+
+DROP = None, None, {}  # the connection, with no reply
 
 
 def completion(content="\\boxed{12}", finish_reason="stop", **message):
@@ -50,12 +52,22 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if not self.path.endswith("/chat/completions"):
+            self._send(404, {"detail": "Not Found"}, {})
+            return
         self.server.bodies.append(body)
+        self.server.paths.append(self.path)
         with suppress(ConnectionError):  # the client may have given up
             self._send(*self.server.respond(body))
 
     def _send(self, status, content, headers):
         self.server.headers.append(self.headers)
+        if status is None:
+            return
+        if callable(content):
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.writelines(piece.encode() for piece in content())
         content = (content if isinstance(content, str) else json.dumps(content)).encode()
         self.send_response(status)
         for name, value in {
@@ -81,7 +93,7 @@ class MockOpenAI(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.model = f"{self.scheme}:m@{self.url}"
-        self.bodies, self.headers = [], []
+        self.bodies, self.headers, self.paths = [], [], []
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def __exit__(self, *_):
@@ -172,6 +184,14 @@ class MockVllm(MockOpenAI):
             "token_ids": [self.id_of(token) for token in written],
             "logprobs": {"content": [{"token": token, "logprob": self.logprob(token)} for token in written]},
         }
+
+
+def questions(work, count):
+    return work.rows(*(f"Question {number}?" for number in range(count)))
+
+
+def generate(server, *parts, **fields):
+    return Generate(server.model, (user(*parts),), 50, **fields)
 
 
 def answer(request, **options):

@@ -10,7 +10,7 @@ import threading
 import pytest
 from PIL import Image
 
-from specvlm_cli.backends.remote import wire
+from specvlm_cli.backends.remote import images
 from specvlm_cli.backends.remote.address import OPENAI_URL, address_of
 from specvlm_cli.data.pictures import Picture
 from specvlm_cli.errors import ContextError, RunError, UsageError
@@ -18,23 +18,9 @@ from specvlm_cli.runtime.requests import Generate, assistant, user
 from specvlm_cli.settings import Settings
 from tests.conftest import parse
 from tests.scripted import FLAGS, POOL
-from tests.servers import MockOpenAI, answer, completion, failure, images_in, text_in
+from tests.servers import MockOpenAI, answer, completion, failure, generate, images_in, questions, text_in
 
 KEY = "secret-0123456789abcdef"
-
-
-@pytest.fixture
-def server():
-    with MockOpenAI() as mock:
-        yield mock
-
-
-def questions(work, count):
-    return work.rows(*(f"Question {number}?" for number in range(count)))
-
-
-def generate(server, *parts, **fields):
-    return Generate(server.model, (user(*parts),), 50, **fields)
 
 
 @pytest.mark.parametrize(
@@ -81,7 +67,7 @@ def test_verdict_sends_only_known_fields_and_is_priced(work, server):
     assert row["specvlm"]["verdict"]["usage"] == {"input": 1000, "output": 10, "cost": pytest.approx(0.0026)}
     (body,) = server.bodies
     assert body.pop("messages")[1]["content"][0]["image_url"]["detail"] == "high"
-    assert body == {"model": "m", "max_completion_tokens": 800, "temperature": 0}
+    assert body == {"model": "m", "max_completion_tokens": 800, "max_tokens": 800, "temperature": 0}
 
 
 def test_a_pool_member_is_scored_but_never_scores(work, server):
@@ -131,7 +117,7 @@ def test_pictures_arrive_upright_opaque_and_within_max_pixels(work, server):
 
 
 def test_a_huge_picture_is_made_to_fit(work, server, monkeypatch):
-    monkeypatch.setattr(wire, "MAX_IMAGE_BYTES", 20_000)
+    monkeypatch.setattr(images, "HOSTED", images.Limits(8000, 20_000))
     Image.frombytes("RGB", (300, 300), random.Random(0).randbytes(270_000)).save("noise.png")
     answer(generate(server, Picture.from_file(work.folder / "noise.png"), "Hi"))
     (sent,) = images_in(server.bodies[0])
@@ -181,14 +167,15 @@ def test_refused_parameters_are_learnt_once(work, server):
     def respond(body):
         if "temperature" in body:
             return failure(400, "Only 1 is supported", param="temperature", code="unsupported_value")
-        if "max_completion_tokens" in body:
-            return failure(400, "Unknown", param="max_completion_tokens", code="unsupported_parameter")
+        if "max_tokens" in body:
+            return failure(400, "Unknown", param="max_tokens", code="unsupported_parameter")
         return completion()
 
     server.respond = respond
     rows = work.run("verdict", questions(work, 3), verdict=server.model, concurrency=1)
     assert [row["prediction"] for row in rows] == ["12"] * 3
-    assert [body.get("max_tokens") for body in server.bodies] == [None, None, 800, 800, 800]
+    assert [body.get("max_tokens") for body in server.bodies] == [800, 800, None, None, None]
+    assert all(body["max_completion_tokens"] == 800 for body in server.bodies)
 
 
 @pytest.mark.parametrize(
@@ -235,7 +222,7 @@ def test_a_brief_rate_limit_is_waited_out(work, server):
         (failure(429, "Over GenerateRequestsPerDay"), "quota is spent", 1),
         (failure(429, "Slow down"), "--concurrency", 5),
         (failure(404, "No such model"), "model's name", 1),
-        (failure(503, "Engine dead"), "once the server is up", 5),
+        (failure(503, "Engine dead"), "once the server is up", 10),
     ],
 )
 def test_a_fatal_reply_stops_early_and_keeps_finished_work(work, server, fault, message, tries):
@@ -286,6 +273,7 @@ def test_max_cost_stops_within_the_requests_in_flight_and_stores_them(work, serv
     paid = len(server.bodies)
     assert 5 <= paid <= 8
     assert work.tally.cost == pytest.approx(paid)
+    server.respond = lambda body: completion("12")
     work.run("verdict", questions(work, 20), **options)
     assert len(server.bodies) == (20 if content else 20 + paid)
 
@@ -314,8 +302,7 @@ def test_a_server_need_not_list_the_model(server, listing):
 def test_a_silent_server_times_out(server):
     release = threading.Event()
     server.respond = lambda body: release.wait() and completion()
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(RunError, match="did not answer in time"):
-        patch.setattr("specvlm_cli.backends.remote.server.RETRIES", 0)
+    with pytest.raises(RunError, match="did not answer in time"):
         answer(generate(server, "Hi"), models={server.model: {"timeout": 0.1}})
     release.set()
 

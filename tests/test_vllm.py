@@ -1,12 +1,18 @@
-"""`vllm:` models against a mock, in which a token's log-probability and rank follow from its length."""
+"""`vllm:` models against a mock of an older server, for what the real one cannot be made to show.
+
+In the mock, a token's log-probability and rank follow from its length.
+"""
 
 import pytest
 
-from specvlm_cli.data.pictures import Picture
+from specvlm_cli.backends.remote.wire import PromptToken
+from specvlm_cli.backends.vllm import reading
+from specvlm_cli.configuration import load_settings
 from specvlm_cli.errors import ContextError, NotFiniteError, RunError, UsageError
+from specvlm_cli.pipeline import Pipeline
 from specvlm_cli.runtime.requests import Generate, Score, Tokens, Verify, assistant, user
 from tests.scripted import POOL
-from tests.servers import MockVllm, answer, completion
+from tests.servers import MockVllm, answer, completion, failure, parts
 
 ASKED = (user("Total?"),)
 
@@ -28,30 +34,30 @@ def test_a_served_pool_member_scores_every_answer(work, server, monkeypatch):
     (row,) = work.run("verdict", rows, pool=[*POOL[:2], server.model], verdict=server.model)
     assert [each["nll"][server.model] for each in row["specvlm"]["candidates"]] == [0.01, 0.02, 0.03]
     assert row["prediction"] == "333"
-    assert len(server.bodies) == 2 + 1 + 4 + 2  # probe; answer; one opening and three scores; draft, verdict
     assert {headers["Authorization"] for headers in server.headers} == {"Bearer for-vllm"}
 
 
-@pytest.mark.parametrize(
-    ("place", "ending"),
-    [
-        ("reply", "Assistant:\nab cdef"),
-        ("answer", "Assistant:\nab cdef"),
-        ("after-thought", "Assistant:\n<think></think>\nab cdef"),
-        ("question", "User:\n<image><image><image><image>\nab cdef"),
-    ],
-)
-def test_only_the_text_is_scored_in_its_place(work, server, place, ending):
-    picture = Picture.from_file(work.image())
-    chat = (user(picture) if place == "question" else user(picture, "Total?"),)
-    assert answer(Score(server.model, chat, "ab cdef", place)).nll == pytest.approx(0.035)
-    assert server.render(server.bodies[-1]).endswith(ending)
+@pytest.mark.parametrize("opened", ["", "<think>\n"])
+@pytest.mark.parametrize("place", ["answer", "after-thought"])
+def test_a_template_that_rewrites_thoughts_is_scored_after_an_empty_one(server, opened, place):
+    """As Qwen3's do. vLLM refuses to continue a message that it no longer finds in the prompt."""
 
+    def render(body):
+        if not body.get("continue_final_message"):
+            return f"User: Total?\nAssistant:\n{opened}"
+        said = parts(body["messages"][-1])[0]["text"]
+        return "User: Total?\nAssistant:\n<think>\n\n</think>\n\n" + said.rpartition("</think>")[2].lstrip(
+            "\n"
+        )
 
-@pytest.mark.parametrize(("opening", "nll"), [("Assistant: ", 0.03), ("Assistant:<think>\n</think>\n", 0.02)])
-def test_the_start_is_found_whatever_the_template_puts_before_it(server, opening, nll):
-    server.reply_opening = opening
-    assert answer(Score(server.model, ASKED, "12")).nll == pytest.approx(nll)
+    def respond(body):
+        is_found = not body.get("continue_final_message") or body["messages"][-1]["content"] in render(body)
+        return (
+            MockVllm.respond(server, body) if is_found else failure(400, "The final message does not appear")
+        )
+
+    server.render, server.respond = render, respond
+    assert answer(Score(server.model, ASKED, "12", place)).nll == pytest.approx(0.02)
 
 
 def test_a_family_that_boxes_its_answers_is_scored_inside_the_box(server):
@@ -60,9 +66,20 @@ def test_a_family_that_boxes_its_answers_is_scored_inside_the_box(server):
     assert server.render(server.bodies[-1]).endswith("</think>\n<answer><|begin_of_box|>12")
 
 
+def test_a_template_that_prints_a_reply_as_a_list_is_refused_with_the_remedy(server):
+    server.render = lambda body: f"Assistant:\n[{{'type': 'text', 'text': '{body['messages'][-1]['content']}"
+    with pytest.raises(RunError, match="--chat-template-content-format string"):
+        answer(Score(server.model, ASKED, "12"))
+
+
 def test_minus_infinity_is_not_a_likelihood(server):
     server.logprob = lambda token: -9999.0
     assert isinstance(answer(Score(server.model, ASKED, "12")), NotFiniteError)
+
+
+def test_tokens_that_tie_do_not_count_toward_a_rank():
+    rating = {1: PromptToken(-1.0, 1), 2: PromptToken(-2.0, 2), 3: PromptToken(-2.0, 3)}
+    assert reading.verification("m", [3], [rating], 9, 0).ranks == (1,)
 
 
 @pytest.mark.parametrize("fault", ["omitted", "null rows", "plain", "refused"])
@@ -80,35 +97,37 @@ def test_a_server_without_prompt_logprobs_is_refused_before_other_models_run(wor
     assert work.events() == []
 
 
+def test_a_server_that_cannot_rate_chosen_tokens_rates_yes_and_no_in_turn(work, server):
+    server.write = lambda body: "Paris"
+    rows = [{"image": str(work.image(size=(2000, 1000))), "question": "Where?"}]
+    (row,) = work.run("prophesy", rows, search=server.model, prophet="none")
+    assert (row["prediction"], len(row["specvlm"]["search"]["turns"])) == ("Paris", 3)
+
+
 def test_no_sampling_field_is_left_to_the_checkpoint(server):
     answer(Generate(server.model, ASKED, 9))
     plain = {"temperature": 0, "top_p": 1, "top_k": -1, "min_p": 0, "repetition_penalty": 1}
     assert plain.items() <= server.bodies[0].items()
 
 
-@pytest.mark.parametrize("stepwise", [False, True])
-@pytest.mark.parametrize(
-    ("limit", "stop", "pieces", "truncated"),
-    [
-        (9, (), ("a", " bb", "!", " c"), False),
-        (9, ("!",), ("a", " bb", "!"), False),
-        (2, (), ("a", " bb"), True),
-    ],
-)
-def test_a_reply_keeps_its_stop_string_but_not_its_end(server, stepwise, limit, stop, pieces, truncated):
-    server.write = lambda body: "a bb! c"
-    chat = (*ASKED, assistant("So", tokens(" far", ":")))
-    reply = answer(Generate(server.model, chat, limit, stop=stop, stepwise=stepwise))
-    assert server.render(server.bodies[0]).endswith("Assistant:\nSo far:")
-    assert (reply.text, reply.truncated) == ("".join(pieces), truncated)
-    assert reply.tokens == (tokens(*pieces) if stepwise else Tokens())
-    assert reply.logprobs == (tuple(map(server.logprob, pieces)) if stepwise else ())
-
-
 def test_only_a_prompt_that_leaves_no_room_is_a_context_error(server):
     server.write = lambda body: "12"
     assert answer(Generate(server.model, ASKED, 16384)).text == "12"
     assert isinstance(answer(Generate(server.model, (user("word " * 5000),), 9)), ContextError)
+
+
+@pytest.mark.parametrize(
+    "said", ["At most 1 image(s) may be provided", "It exceeds the pre-allocated encoder cache size 2048"]
+)
+def test_too_many_image_tokens_are_a_context_error(server, said):
+    server.respond = lambda body: failure(400, said)
+    assert isinstance(answer(Generate(server.model, ASKED, 9)), ContextError)
+
+
+def test_a_server_that_enlarges_pictures_is_reported(server, picture, caplog):
+    server.respond = lambda body: completion()
+    answer(Generate(server.model, (user(picture, "Total?"),), 9), max_pixels=512**2)
+    assert "--mm-processor-kwargs" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -127,18 +146,24 @@ def test_verification_covers_the_tokens_that_the_server_read(server, so_far, dra
     assert verification.logprobs == tuple(map(server.logprob, draft[: len(ranks)]))
 
 
-def test_a_served_search_accepts_a_served_prophets_tokens(work, server):
-    with MockVllm() as prophet:
-        prophet.write = lambda body: "Paris"
-        server.write = lambda body: ""
-        (row,) = work.run("prophesy", work.rows("Where?"), search=server.model, prophet=prophet.model)
-    assert row["prediction"] == "Paris"
-    assert row["specvlm"]["search"]["turns"][-1]["accepted"] > 0
-
-
 def test_a_prophet_must_be_served_and_tokenize_alike(work, server):
     with MockVllm() as prophet:
         prophet.pattern = r"(?s)."
         for model, cause in ((prophet.model, "different tokenizers"), (POOL[0], "its prophet must too")):
             with pytest.raises(UsageError, match=cause):
                 work.run("prophesy", work.rows("Where?"), search=server.model, prophet=model)
+
+
+def test_only_calls_that_the_release_may_have_misjoined_get_new_keys(server):
+    model, started = server.model, (*ASKED, assistant("Answer:"))
+    kept = [Generate(model, ASKED, 9), Generate(model, started, 9), Score(model, ASKED, "Cherries")]
+    changed = [
+        Score(model, started, "Cherries"),
+        Score(model, ASKED, "72"),
+        Score(model, ASKED, "Cherries", "after-thought"),
+        Verify(model, started, tokens(" a")),
+        Generate(model, (*ASKED, assistant(tokens(" a"))), 9),
+    ]
+    with Pipeline(load_settings(verdict=model)) as pipeline:
+        key_parts = pipeline.runner.backend(model).key_parts
+        assert [each for each in (*kept, *changed) if key_parts(each) == (each,)] == kept

@@ -1,7 +1,7 @@
 """The one interface between the runner and a model, wherever it runs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
@@ -79,6 +79,14 @@ class Backend(ABC):
     def key_parts(self, request: Request) -> tuple[object, ...]:
         """What stands for the request in the cache key: without the fields that this model ignores."""
         return (without_brevity(request),)
+
+    def trusts(self, request: Request, result: Result) -> bool:
+        """False for a stored result that should be computed again and replaced."""
+        return True
+
+    def before_leaving(self, foreseen: Callable[[], Sequence[Request]]) -> Sequence[Request]:
+        """Those of the calls that later stages may miss, if any, that it would rather answer now."""
+        return ()
 
     def outlook(self, pictures: Sequence[Picture]) -> Outlook | None:
         """None for a model that runs elsewhere. Raises UsageError if it cannot run on these pictures here."""

@@ -1,10 +1,11 @@
-"""Finds a model's backend from the scheme that starts its name."""
+"""Finds a model's backend from the scheme that starts its name, and from its engine."""
 
 from specvlm_cli.backends.base import Backend, Resources
 from specvlm_cli.backends.local.backend import LocalBackend
 from specvlm_cli.backends.ocr.backend import OcrBackend
 from specvlm_cli.backends.remote.compatible import OpenAIBackend
-from specvlm_cli.backends.remote.vllm import VllmBackend
+from specvlm_cli.backends.vllm.engine import VllmEngine
+from specvlm_cli.backends.vllm.named import VllmBackend
 
 SCHEMES: dict[str, type[Backend]] = {"openai": OpenAIBackend, "vllm": VllmBackend, "ocr": OcrBackend}
 
@@ -15,4 +16,7 @@ def backend_type(model: str) -> type[Backend]:
 
 
 def open_backend(model: str, resources: Resources) -> Backend:
-    return backend_type(model)(model, resources)
+    kind = backend_type(model)
+    if kind is LocalBackend and resources.settings.for_model(model).engine == "vllm":
+        kind = VllmEngine
+    return kind(model, resources)

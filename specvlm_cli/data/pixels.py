@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from specvlm_cli.data.pictures import Crop, Picture, Size, Source
 from specvlm_cli.errors import RowError
@@ -17,6 +17,8 @@ from specvlm_cli.errors import RowError
 MAX_PIXELS = 2 * 89_478_485  # where Pillow refuses a file, from its header alone
 KEPT_PIXELS = 1 << 27  # 512 MiB, or four 8K photos
 KEPT_PICTURES = 16
+
+_BROKEN_EXIF = (SyntaxError, TypeError, ValueError, struct.error)
 
 _kept: dict[Source, Image.Image] = {}  # least recently used first
 _keeping = threading.Lock()
@@ -35,6 +37,33 @@ def render(picture: Picture) -> Image.Image:
         else:
             image = image.resize(edit.size, Image.Resampling[edit.filter.upper()])
     return image
+
+
+def render_within(picture: Picture, pixels: int | None) -> Image.Image:
+    """For a picture that is needed once: its original is not kept, and a JPEG is decoded smaller."""
+    image = render(picture) if picture.edits else _decode(picture.source, pixels)
+    return within_area(image, pixels) if pixels else image
+
+
+def plain_jpeg(picture: Picture) -> bytes | None:
+    """The file's own bytes, if it is a JPEG that every decoder turns into this picture."""
+    source = picture.source
+    with _opened(source.content) as image:
+        is_plain = image.format == "JPEG" and image.mode in ("RGB", "L") and not picture.edits
+        if not is_plain or _may_be_turned(image):
+            return None
+        content = source.content.read_bytes() if isinstance(source.content, Path) else source.content
+    _decode(source, pixels=1)  # which refuses a damaged or changed file
+    return content
+
+
+def jpeg_bytes(picture: Picture) -> int | None:
+    """The size of the file that the picture comes from, if that is a JPEG."""
+    content = picture.source.content
+    with _opened(content) as image:
+        if image.format not in ("JPEG", "MPO"):
+            return None
+        return content.stat().st_size if isinstance(content, Path) else len(content)
 
 
 def upright_size(picture: Picture) -> Size:
@@ -78,10 +107,14 @@ def _original(source: Source) -> Image.Image:
     return image
 
 
-def _decode(source: Source) -> Image.Image:
+def _decode(source: Source, pixels: int | None = None) -> Image.Image:
+    """With `pixels`, it may come out smaller, but with at least that many."""
     with _opened(source.content) as image:
+        if pixels:
+            scale = math.sqrt(pixels / (image.width * image.height))
+            image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
         image.load()
-        with suppress(SyntaxError, TypeError, ValueError, struct.error):  # broken EXIF spoils no pixel
+        with suppress(*_BROKEN_EXIF):  # which spoils no pixel
             ImageOps.exif_transpose(image, in_place=True)
         upright = _opaque_rgb(image)
     upright.info.clear()  # or a colour profile or an orientation would be saved with the new pixels
@@ -108,6 +141,12 @@ def _opened(source: Path | bytes) -> Iterator[Image.Image]:
         raise RowError(f"{name} is too large for the memory that is left; scale it down") from error
     except Exception as error:  # Pillow's decoders raise many kinds on a damaged file
         raise RowError(f"{name} cannot be decoded: {error}") from error
+
+
+def _may_be_turned(image: Image.Image) -> bool:
+    with suppress(*_BROKEN_EXIF):
+        return bool(image.getexif().get(ExifTags.Base.Orientation, 1) != 1)
+    return True
 
 
 def _opaque_rgb(image: Image.Image) -> Image.Image:

@@ -41,7 +41,7 @@ def baselines_stage(runner: Runner) -> Stage:
         lacking = _lacking(task, settings)
         return _add(task, [each for each in lacking if each.asked_for or may_be_cached(each.model)], settings)
 
-    return Stage("baselines", method, _needs, _is_due)
+    return Stage("baselines", method, _needs, _is_due, foresee=_foreseen)
 
 
 def _add(task: Task, lacking: list[_Baseline], settings: Settings) -> Asking[None]:
@@ -58,6 +58,11 @@ def _add(task: Task, lacking: list[_Baseline], settings: Settings) -> Asking[Non
     for (each, request), reply in zip(pairs, replies, strict=True):
         if reply is not None:
             task.record.setdefault("baselines", {})[each.name] = response(task, request, reply, settings)
+
+
+def _foreseen(task: Task, settings: Settings, model: str) -> list[Generate]:
+    asked = (each for each in _lacking(task, settings) if each.asked_for and each.model == model)
+    return [direct_request(task, model, each.purpose, settings) for each in asked]
 
 
 def _lacking(task: Task, settings: Settings) -> list[_Baseline]:

@@ -36,6 +36,7 @@ class Residency:
     def __init__(self) -> None:
         self.tenants: list[Tenant] = []  # least recently used first
         self.together: tuple[Tenant, ...] = ()  # a search model and its prophet, which take turns
+        self.sleepers: list[Tenant] = []  # servers that have left, but for a little memory
         self.capacity = 0
         self._exclusive = False
         self._idle_share = IDLE_SHARE
@@ -107,6 +108,16 @@ class Residency:
                 other.make_room()
             tenant.move_in()
 
+    def evict(self, tenant: Tenant) -> None:
+        for holders in (self.tenants, self.sleepers):
+            if tenant in holders:
+                holders.remove(tenant)
+                tenant.move_out(may_return=False)
+
+    def dismiss_sleepers(self) -> None:
+        for sleeper in self.sleepers[:]:
+            self.evict(sleeper)
+
     def reclaim(self) -> None:
         """Has every model drop what it keeps between its calls."""
         self._idle_share = 0
@@ -117,6 +128,7 @@ class Residency:
     def release(self, may_return: bool = False) -> None:
         while self.tenants:
             self.tenants.pop().move_out(may_return)
+        self.dismiss_sleepers()
         self._lock.close()
         self._locked = False
 

@@ -1,7 +1,9 @@
 """Drives many rows' methods at once: answers from the cache, then runs the misses model by model."""
 
+import logging
+import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -29,6 +31,11 @@ from specvlm_cli.runtime.store import key_of
 from specvlm_cli.settings import PER_REQUEST, Settings
 
 Needs = Mapping[str, frozenset[type[Request]]]  # the kinds of request that each model may get
+Foresight = Callable[[str], Iterable[Request]]  # what later stages may ask of a model
+
+POLL_SECONDS = 0.25
+
+logger = logging.getLogger(__name__)
 
 
 class MissingCall(Exception):
@@ -60,15 +67,25 @@ class Runner:
         self._fetched: set[Backend] = set()
         self._needs: Needs = {}
         self._pair: tuple[str, str] | None = None
+        self._foreseen: Foresight = lambda model: ()
+        self._last: Backend | None = None  # the one that computed last
         self._refreshed: set[str] = set()
+        self._distrusted: set[str] = set()
+        self._told_of_waiting = False
         self._stage = ""
         self._known: dict[str, Result | RowError] = {}
         self._missing: dict[str, dict[str, Request]] = {}  # by model, then key
         self._cached: Counter[str] = Counter()  # by model, since it last ran
 
-    def expect(self, settings: Settings, needs: Needs, pair: tuple[str, str] | None = None) -> None:
+    def expect(
+        self,
+        settings: Settings,
+        needs: Needs,
+        pair: tuple[str, str] | None = None,
+        foreseen: Foresight = lambda model: (),
+    ) -> None:
         """Says what is coming, so that the first miss can check every model before any is loaded."""
-        self.settings, self._needs, self._pair = settings, needs, pair
+        self.settings, self._needs, self._pair, self._foreseen = settings, needs, pair, foreseen
         self.resources.residency.together = ()
         self._current.clear()
 
@@ -87,7 +104,7 @@ class Runner:
                     self.resources.tally.calls_cached = cached_before  # they will be looked up again
                     raise MissingCall(next(iter(next(iter(self._missing.values())).values())))
                 if not ready:
-                    self._compute(self._next_model())
+                    self._compute(self._ask_ahead() or self._next_model())
                     continue
                 asking = [job for job in ready if self._advance(job)]
                 self._look_up(asking)
@@ -173,13 +190,18 @@ class Runner:
         ]
         for key, content in store.results(keys).items():
             request = requests[key]
-            try:
-                self._known[key] = self._priced(
-                    request, msgspec.json.decode(content, type=request.result_type)
-                )
-            except (msgspec.DecodeError, TypeError) as error:
-                raise store.damaged(error) from error
-            self._note_cached(request.model)
+            result = self._decoded(request, content)
+            if self.backend(request.model).trusts(request, result):
+                self._known[key] = result
+                self._note_cached(request.model)
+            else:
+                self._distrusted.add(key)
+
+    def _decoded(self, request: Request, content: bytes) -> Result:
+        try:
+            return self._priced(request, msgspec.json.decode(content, type=request.result_type))
+        except (msgspec.DecodeError, TypeError) as error:
+            raise self.resources.store.damaged(error) from error
 
     def _read_thoughtful(self, missing: Mapping[str, Request]) -> None:
         """Version 0.1 never switched thinking off. A whole reply of its is not asked for again."""
@@ -208,6 +230,22 @@ class Runner:
         tenants = self.resources.residency.tenants
         recency: dict[object, int] = {tenant: rank for rank, tenant in enumerate(tenants)}
         return max(self._missing, key=lambda model: recency.get(self.backend(model), -1))
+
+    def _ask_ahead(self) -> str | None:
+        """The model that ran last, if it has no work left but would rather do some now than come back."""
+        last = self._last
+        if last is None or last.model in self._missing or last is not self.backend(last.model):
+            return None
+
+        def missing() -> list[Request]:
+            foreseen = {str(self._key(request)): request for request in self._foreseen(last.model)}
+            held = self.resources.store.results(list(foreseen))
+            return [each for key, each in foreseen.items() if key not in held and key not in self._known]
+
+        if not (requests := last.before_leaving(missing)):
+            return None
+        self._missing[last.model] = {str(self._key(request)): request for request in requests}
+        return last.model
 
     def _next_requests(self, model: str) -> dict[str, Request]:
         """Drafts are verified first, so that the text after them is decoded in one batch with the rest."""
@@ -240,10 +278,23 @@ class Runner:
         self.check(next(iter(missing.values())))
         self._fetch()
         backend.wait_for_turn()
-        self._read(missing)  # another run may have done some of them meanwhile
-        keys = {request: key for key, request in missing.items() if key not in self._known}
-        if not keys:
-            return
+        while missing:
+            with self.resources.store.claim(missing) as own:
+                self._read(missing)  # another run may have done some of them meanwhile
+                unknown = {key: request for key, request in missing.items() if key not in self._known}
+                if keys := {request: key for key, request in unknown.items() if key in own}:
+                    self._run(backend, keys)
+            if missing := {key: request for key, request in unknown.items() if key not in own}:
+                self._wait_for_other_run(model)
+
+    def _wait_for_other_run(self, model: str) -> None:
+        if not self._told_of_waiting:
+            self._told_of_waiting = True
+            logger.info("waiting for another specvlm process, which is making the same calls of %s", model)
+        time.sleep(POLL_SECONDS)
+
+    def _run(self, backend: Backend, keys: dict[Request, str]) -> None:
+        model, self._last = backend.model, backend
         self.progress.seconds_left = self.countdown.seconds_left
         self.progress.start(self._stage, model, self._cached.pop(model, 0), len(keys))
         self._check_budget(backend)
@@ -263,11 +314,13 @@ class Runner:
             for request, result in batch
             if isinstance(result, Result)
         }
-        self.resources.store.add_results(model, done)
-        if model in self.settings.refresh:
+        is_refreshed = model in self.settings.refresh
+        held = self.resources.store.add_unless_held(model, done, done if is_refreshed else self._distrusted)
+        if is_refreshed:
             self._refreshed.update(done)
         for request, result in batch:
-            self._known[keys.pop(request)] = result
+            key = keys.pop(request)
+            self._known[key] = self._decoded(request, held[key]) if key in held else result
             if isinstance(result, Result):
                 tally.calls_computed += 1
                 tally.input_tokens += result.input_tokens

@@ -3,6 +3,8 @@
 format      the layout's version
 results/    JSON bytes under hashed keys, tagged with their model
 features/   safetensors bytes, likewise
+claims/     the calls that are being made now
+logs/       what our vLLM servers have said
 """
 
 import hashlib
@@ -11,8 +13,8 @@ import math
 import os
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,6 +27,7 @@ import platformdirs
 from specvlm_cli.data.output import NO_ROOM
 from specvlm_cli.data.pictures import Source
 from specvlm_cli.errors import RunError, UsageError
+from specvlm_cli.runtime.claims import claiming
 
 FORMAT = 1
 
@@ -89,6 +92,28 @@ class Store:
         with self._explained(), self._results.transact(retry=True):
             for key, value in results.items():
                 self._results.set(key, value, tag=model)
+
+    def add_unless_held(
+        self, model: str, results: Mapping[str, bytes], replacing: Collection[str]
+    ) -> dict[str, bytes]:
+        """Gives the results that another run has stored first, which stay."""
+        with self._explained(), self._results.transact(retry=True):
+            held = self.results([key for key in results if key not in replacing])
+            self.add_results(model, {key: value for key, value in results.items() if key not in held})
+        return held
+
+    @contextmanager
+    def claim(self, keys: Collection[str]) -> Iterator[set[str]]:
+        """Gives those of the calls that no other run is making."""
+        with ExitStack() as stack:
+            with self._explained():
+                _ = self._results  # which makes the folder
+                own = stack.enter_context(claiming(self.folder / "claims", keys))
+            yield own
+
+    @property
+    def logs(self) -> Path:
+        return self.folder / "logs"
 
     def recall(self, *subject: object) -> Any:
         """A fact that was slow to learn, such as a checkpoint's hash, or None."""

@@ -1,5 +1,6 @@
 """The backend for a Hub id or a folder. It imports torch only once a call is missing."""
 
+import logging
 import platform
 from collections.abc import Generator, Mapping, Sequence
 from functools import cached_property
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
 # Raise it when a change to the engine corrects its results: every local call is then computed again.
 ENGINE_VERSION = 1
+
+logger = logging.getLogger(__name__)
 
 
 class LocalBackend(Backend):
@@ -57,6 +60,8 @@ class LocalBackend(Backend):
         return self._checkpoint.folder() is not None
 
     def check(self, kinds: frozenset[type[Request]]) -> None:
+        if self.options.vllm_args:
+            logger.warning("%s runs on transformers, so its vllm_args do nothing", self.model)
         self._expected_fit.require_room()
 
     def outlook(self, pictures: Sequence[Picture]) -> Outlook:
@@ -91,6 +96,8 @@ class LocalBackend(Backend):
     def pair_with(self, prophet: Backend) -> None:
         if not isinstance(prophet, LocalBackend):
             raise UsageError(f"{self.model} runs locally, so its prophet must too, not {prophet.model}")
+        if prophet.options.engine != self.options.engine:
+            raise UsageError(f"{self.model} and its prophet {prophet.model} must have the same engine")
         if prophet is self:
             return
         if not self._blueprint.shares_tokens_with(prophet._blueprint):
@@ -102,7 +109,7 @@ class LocalBackend(Backend):
         self.resources.residency.together = (self, prophet)
 
     def run(self, requests: Sequence[Request]) -> Generator[Batch]:
-        if self._engine is None and (failures := _all_unreadable(requests)):
+        if self._engine is None and (failures := all_unreadable(requests)):
             yield failures
             return
         self.wait_for_turn()
@@ -120,6 +127,7 @@ class LocalBackend(Backend):
         from specvlm_cli.backends.local.fast import FastEngine
         from specvlm_cli.backends.local.plain import PlainEngine
 
+        self.resources.residency.dismiss_sleepers()
         model = self._weights.on_device(self._fit(self.resources.residency.capacity))
         if self._blueprint.is_fast:
             self._engine = FastEngine(model, self._blueprint, self.resources, key_of(self.identity()))
@@ -209,7 +217,7 @@ class LocalBackend(Backend):
         return Weights()
 
 
-def _all_unreadable(requests: Sequence[Request]) -> Batch:
+def all_unreadable(requests: Sequence[Request]) -> Batch:
     """Failures are not cached, so without this a rerun would load every model for one broken picture."""
     failures: Batch = []
     for request in requests:

@@ -64,7 +64,8 @@ class Blueprint:
         os.environ["USE_HUB_KERNELS"] = "YES" if hub_kernels else "NO"
         with self.explained():
             self.config = self._read_config()
-            self._check_quantization()
+            if options.engine != "vllm":  # which has its own libraries
+                self._check_quantization()
             self.processor: Any = AutoProcessor.from_pretrained(folder, trust_remote_code=trust_remote_code)
         if not getattr(self.processor, "chat_template", None) or not hasattr(
             self.processor, "image_processor"
@@ -76,11 +77,8 @@ class Blueprint:
         known = family_of(self.config, self.processor.tokenizer, self.has_switch)
         self.is_fast = known is not None and has_known_layers(self.config)
         self.family = known if known and self.is_fast else Family()
-        if self.family.bound:
-            self.family.bound(
-                self.processor.image_processor, self.config, options.min_pixels, options.max_pixels
-            )
-        if not self.is_fast:
+        self.processor_limits = self._bound_pixels()
+        if not self.is_fast and options.engine != "vllm":
             kind = self.config.model_type
             logger.warning(
                 "%s is of an unknown family (%s), so it takes the slow path: one call at a time", name, kind
@@ -169,6 +167,16 @@ class Blueprint:
     @property
     def _quantizer(self) -> Any:
         return AutoHfQuantizer.from_config(self.config.quantization_config)
+
+    def _bound_pixels(self) -> dict[str, Any]:
+        """Sets the processor to our limits, and gives those of its settings that this has changed."""
+        images, least, most = self.processor.image_processor, self.options.min_pixels, self.options.max_pixels
+        if not self.family.bound:
+            return {}
+        before = json.loads(images.to_json_string())
+        self.family.bound(images, self.config, least, most)
+        after = json.loads(images.to_json_string()) if least or most else {}
+        return {name: value for name, value in after.items() if value != before.get(name)}
 
     def _check_quantization(self) -> None:
         if self.is_quantized and self.quantize:

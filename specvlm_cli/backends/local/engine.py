@@ -43,11 +43,5 @@ class Engine(ABC):
         return_memory()  # outside the handler, whose traceback holds the tensors
         return False
 
-    @staticmethod
-    def detached(error: RowError) -> RowError:
-        """Its frames would keep the model in memory after a swap."""
-        error.__traceback__ = error.__cause__ = error.__context__ = None
-        return error
-
     def too_large(self, request: Request) -> tuple[Request, RowError]:
         return request, TooLargeError(self.blueprint.name)

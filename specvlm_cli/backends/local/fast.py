@@ -69,7 +69,7 @@ class FastEngine(Engine):
                 try:
                     scheduler.waiting.append(self._job(self._requests[0]))
                 except RowError as error:
-                    self._done.append((self._requests[0], self.detached(error)))
+                    self._done.append((self._requests[0], error.detached()))
                 self._requests.popleft()
             elif not scheduler.admit():
                 return

@@ -73,11 +73,13 @@ class Hardware:
         bandwidth = 2 * card.memory_clock_rate * 1000 * card.memory_bus_width / 8
         return Speed(card.multi_processor_count * FLOPS_PER_MULTIPROCESSOR, bandwidth or 500e9)
 
-    def total_bytes(self) -> int:
-        total = (
+    def installed_bytes(self) -> int:
+        return (
             torch.cuda.get_device_properties(self.device).total_memory if self.is_card else host_total_bytes()
         )
-        return total if self._limit is None else min(total, self._limit)
+
+    def total_bytes(self) -> int:
+        return self.installed_bytes() if self._limit is None else min(self.installed_bytes(), self._limit)
 
     def free_bytes(self) -> int:
         if self.device.type == "cuda":

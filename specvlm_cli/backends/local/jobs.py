@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import torch
 
 from specvlm_cli.backends.local.attention import Piece, Tree
-from specvlm_cli.backends.local.chat import shared_length
 from specvlm_cli.backends.local.kv import KVCache
 from specvlm_cli.backends.local.logits import Rater, Writer
 from specvlm_cli.backends.local.prompt import Prompt
+from specvlm_cli.backends.prompting import shared_length
 from specvlm_cli.data.pictures import Picture
 
 

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 
 from specvlm_cli.backends.base import Batch
-from specvlm_cli.backends.local.chat import joined, shared_length
 from specvlm_cli.backends.local.engine import Engine
 from specvlm_cli.backends.local.logits import Rater, Writer
 from specvlm_cli.backends.local.prompt import check_length
 from specvlm_cli.backends.local.vision import fitted
+from specvlm_cli.backends.prompting import joined, shared_length
 from specvlm_cli.errors import RowError
 from specvlm_cli.runtime.requests import Generate, Request, Result
 
@@ -30,7 +30,7 @@ class PlainEngine(Engine):
         try:
             batch.append((request, self._answer(request)))
         except RowError as error:
-            batch.append((request, self.detached(error)))
+            batch.append((request, error.detached()))
 
     def _answer(self, request: Request) -> Result | RowError:
         inputs, scored = self._inputs(request)

@@ -16,7 +16,7 @@ from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from specvlm_cli.backends.base import Resources
 from specvlm_cli.backends.local.blueprint import Blueprint
-from specvlm_cli.data.pictures import Picture
+from specvlm_cli.data.pictures import Picture, Size
 from specvlm_cli.data.pixels import within_area
 from specvlm_cli.errors import NotFiniteError, RowError
 from specvlm_cli.runtime.store import key_of
@@ -147,13 +147,24 @@ def encoder_output(images: list[Features], device: torch.device) -> dict[str, An
 def fitted(picture: Picture, blueprint: Blueprint) -> Image.Image:
     """A sliver is padded with white at its right or bottom, which keeps every coordinate."""
     image, budget = picture.load(), blueprint.options.max_pixels
-    aspect = min(MAX_ASPECT, max(1, budget // TOKEN_SIDE**2)) if budget else MAX_ASPECT
+    aspect = _longest_aspect(budget)
     if max(image.size) > aspect * min(image.size):
         image = image.reduce(math.ceil(max(image.size) / MAX_SLIVER))
         image = _padded(image, math.ceil(max(image.size) / aspect))
     if budget and not blueprint.family.bound:
         image = within_area(image, budget)
     return _padded(image, blueprint.family.least_side)
+
+
+def is_fitted(size: Size, blueprint: Blueprint) -> bool:
+    """Whether `fitted` leaves a picture of this size as it is."""
+    budget, family = blueprint.options.max_pixels, blueprint.family
+    is_within = family.bound is not None or math.prod(size) <= (budget or math.inf)
+    return is_within and family.least_side <= min(size) and max(size) <= _longest_aspect(budget) * min(size)
+
+
+def _longest_aspect(budget: int | None) -> int:
+    return min(MAX_ASPECT, max(1, budget // TOKEN_SIDE**2)) if budget else MAX_ASPECT
 
 
 def _padded(image: Image.Image, least_side: int) -> Image.Image:

@@ -1,16 +1,28 @@
 """`openai:NAME[@BASE_URL]`: any server with OpenAI's chat endpoint. It can write, but not rate given text."""
 
+from collections.abc import Iterable, Sequence
+from functools import partial
+
 from specvlm_cli.backends.base import Backend
 from specvlm_cli.backends.remote.backend import RemoteBackend
+from specvlm_cli.backends.remote.flights import Outcome, one_by_one
+from specvlm_cli.backends.remote.replies import reply_of
 from specvlm_cli.backends.remote.wire import Json, messages, text_of
-from specvlm_cli.errors import UsageError
-from specvlm_cli.runtime.requests import Generate, Message, Reply, Request
+from specvlm_cli.errors import ContextError, UsageError
+from specvlm_cli.runtime.requests import Chat, Generate, Message, Reply, Request, Result
+
+SMALLEST_CONTEXT = 256
+USUAL_CONTEXTS = [2**power for power in range(11, 21)]
+MOST_CHARS_PER_TOKEN = 5
+SLACK_TOKENS = 4
 
 _BEGIN_WITH = "\n\nBegin your reply with exactly this text:\n"
+_PADDING = " a" * 8 * SLACK_TOKENS
 
 
 class OpenAIBackend(RemoteBackend):
     can_score = False
+    is_hosted = True
 
     def check(self, kinds: frozenset[type[Request]]) -> None:
         if kinds - {Generate}:
@@ -20,19 +32,25 @@ class OpenAIBackend(RemoteBackend):
     def pair_with(self, prophet: Backend) -> None:
         raise self._unfit()
 
-    def answer(self, request: Request) -> Reply:
+    def trusts(self, request: Request, result: Result) -> bool:
+        is_unchecked = isinstance(result, Reply) and not result.ended_well
+        return super().trusts(request, result) and not (is_unchecked and _may_be_cut(request.chat, result))
+
+    def answer(self, requests: Sequence[Request]) -> Iterable[Outcome]:
+        return one_by_one(requests, self._generate)
+
+    def _generate(self, request: Request) -> Reply:
         if not isinstance(request, Generate) or request.stepwise:
             raise self._unfit()
         chat, start = request.chat, ""
-        if (
-            chat[-1].role == "assistant"
-        ):  # the endpoint cannot go on from it, so the model is asked to repeat it
+        if chat[-1].role == "assistant":  # the endpoint cannot go on from it, so the model is to repeat it
             chat, start = chat[:-1], text_of(chat[-1])
         if start:
-            chat = (*chat[:-1], Message(chat[-1].role, (*chat[-1].parts, _BEGIN_WITH + start)))
-        reply = self.reply(
-            self.server.complete({"messages": messages(chat, self.options), **self._fields(request)})
-        )
+            chat = _extended(chat, _BEGIN_WITH + start)
+        body = {"messages": messages(chat, self.image_url), **self._fields(request)}
+        reply = self.server.complete(body, partial(reply_of, self.model))
+        if _may_be_cut(request.chat, reply):
+            self._require_whole(chat, body, reply)
         if start:
             repeated = reply.text.lstrip().startswith(start.strip())
             reply.text = reply.text.lstrip().removeprefix(start.strip()) if repeated else f"\n{reply.text}"
@@ -41,11 +59,28 @@ class OpenAIBackend(RemoteBackend):
             reply.text, reply.truncated = reply.text[: min(ends)], False
         return reply
 
+    def _require_whole(self, chat: Chat, body: Json, reply: Reply) -> None:
+        """Ollama drops the start of a prompt that is too long. Then a longer one counts no more tokens."""
+        longer = {
+            "messages": messages(_extended(chat, _PADDING), self.image_url),
+            "max_completion_tokens": 16,
+        }
+        counts = self.server.complete(body | longer, lambda completion: completion.counts)
+        self.server.unstored.put(counts)
+        if abs(counts[0] - reply.input_tokens) <= SLACK_TOKENS:
+            self.server.unstored.put((reply.input_tokens, reply.output_tokens))
+            problem = (
+                f"{self.model} cut the prompt to {reply.input_tokens:,} tokens; serve a longer context "
+                "(for Ollama, set OLLAMA_CONTEXT_LENGTH), or lower --max-pixels"
+            )
+            self.server.say_once(problem)
+            raise ContextError(problem)
+
     def _fields(self, request: Generate) -> Json:
         """Only those in use, since servers refuse what they do not know, even as null."""
         fields: Json = {"max_completion_tokens": request.max_tokens, "temperature": request.temperature}
         if request.temperature:
-            fields |= {"top_p": request.top_p, "seed": request.seed}
+            fields |= {"seed": request.seed} | ({"top_p": request.top_p} if request.top_p < 1 else {})
         if self.options.reasoning_effort:
             fields["reasoning_effort"] = self.options.reasoning_effort
         if self.options.chat_template_kwargs:
@@ -57,3 +92,14 @@ class OpenAIBackend(RemoteBackend):
             f"{self.model} can be neither search model nor prophet, as the OpenAI API gives no token ids and "
             "no likelihood of given text; use a local or a vllm: model"
         )
+
+
+def _extended(chat: Chat, text: str) -> Chat:
+    return (*chat[:-1], Message(chat[-1].role, (*chat[-1].parts, text)))
+
+
+def _may_be_cut(chat: Chat, result: Result) -> bool:
+    """Whether the server counted too few tokens for the text, or just as many as a usual context holds."""
+    tokens, chars = result.input_tokens, sum(len(text_of(message)) for message in chat)
+    fills_context = any(abs(tokens - context) <= SLACK_TOKENS for context in USUAL_CONTEXTS)
+    return fills_context or SMALLEST_CONTEXT <= tokens < chars / MOST_CHARS_PER_TOKEN

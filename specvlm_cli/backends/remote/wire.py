@@ -1,23 +1,21 @@
 """The chat endpoint's JSON: the messages that go out, and the parts of a reply that we read."""
 
-import base64
-import io
 import re
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Callable, Iterator
 from itertools import groupby
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from specvlm_cli.data.pictures import Picture
 from specvlm_cli.runtime.requests import Chat, Message, Tokens
-from specvlm_cli.settings import ModelSettings
 
 Json = dict[str, Any]
 
-MAX_IMAGE_BYTES = 10 << 20  # three, in base64, stay under OpenAI's 50 MB a request
-MAX_JPEG_SIDE = 65_500
+ImageUrl = Callable[[Picture], Json]
+
+CUT_OFF = ("length", "model_length", "max_tokens")  # as `finish_reason`
+ENDED = ("stop", "eos", "eos_token", "end_turn", "stop_sequence", "tool_calls", "content_filter", "refusal")
 
 # A server gives no way to mark text as plain, so what looks like a control token gets an invisible break.
 # Tags that models write themselves, such as <think>, <tool_call> and the box markers, are left whole.
@@ -32,16 +30,34 @@ _CONTROL = re.compile(
 )
 
 
+class Chunk(Struct):
+    """Mistral's reasoning models send their content as a list of these."""
+
+    text: str = ""
+    thinking: "list[Chunk] | str" = ""
+
+
 class Said(Struct):
-    content: str | None = None
+    content: str | list[Chunk] | None = None
     refusal: str | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
 
+    @property
+    def text(self) -> str:
+        return _joined(self.content or "")
+
+    @property
+    def thought(self) -> str:
+        chunks = self.content if isinstance(self.content, list) else []
+        return self.reasoning or self.reasoning_content or "".join(_joined(each.thinking) for each in chunks)
+
 
 class WrittenToken(Struct):
-    token: str  # vLLM gives a character spread over several tokens to the last
     logprob: float
+    token: str = ""  # vLLM gives a character spread over several tokens to the last
+    token_id: int | None = None
+    top_logprobs: "list[WrittenToken] | None" = None
 
 
 class WrittenTokens(Struct):
@@ -49,11 +65,21 @@ class WrittenTokens(Struct):
 
 
 class Choice(Struct):
-    message: Said
-    finish_reason: str | None = None
+    message: Said = field(default_factory=Said)
+    text: str | None = None  # in place of the message, from vLLM's token endpoint
+    finish_reason: str | None = "stop"
     stop_reason: str | int | None = None  # vLLM: the stop string, or a stop token's id
     token_ids: list[int] | None = None
     logprobs: WrittenTokens | None = None
+
+    @property
+    def is_cut_off(self) -> bool:
+        return str(self.finish_reason).lower() in CUT_OFF
+
+    @property
+    def is_broken(self) -> bool:
+        """As after `abort` or `error`, which come with status 200 and the text so far."""
+        return str(self.finish_reason).lower() not in (*ENDED, *CUT_OFF)
 
 
 class PromptToken(Struct):
@@ -65,6 +91,7 @@ class PromptToken(Struct):
 class Counts(Struct):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
+    total_tokens: int | None = None
 
 
 class Completion(Struct):
@@ -75,12 +102,14 @@ class Completion(Struct):
 
     @property
     def counts(self) -> tuple[int, int]:
+        """Gemini bills its thinking as output, and shows it only in the total."""
         usage = self.usage or Counts()
-        return usage.prompt_tokens or 0, usage.completion_tokens or 0
+        prompt = usage.prompt_tokens or 0
+        return prompt, max(usage.completion_tokens or 0, (usage.total_tokens or 0) - prompt)
 
 
-def messages(chat: Chat, options: ModelSettings) -> list[Json]:
-    return [{"role": message.role, "content": _content(message, options)} for message in chat]
+def messages(chat: Chat, image_url: ImageUrl) -> list[Json]:
+    return [{"role": message.role, "content": _content(message, image_url)} for message in chat]
 
 
 def text_of(message: Message) -> str:
@@ -91,45 +120,31 @@ def text_of(message: Message) -> str:
     )
 
 
+def with_breaks(text: str) -> str:
+    return _CONTROL.sub(rf"\g<0>{_BREAK}", text)
+
+
 def without_breaks(text: str) -> str:
     """For a reply that quotes its prompt."""
     return re.sub(rf"(?<=[<\[]){_BREAK}", "", text)
 
 
-def _content(message: Message, options: ModelSettings) -> str | list[Json]:
-    parts = list(_parts(message, options))
+def _joined(content: list[Chunk] | str) -> str:
+    return content if isinstance(content, str) else "".join(chunk.text for chunk in content)
+
+
+def _content(message: Message, image_url: ImageUrl) -> str | list[Json]:
+    parts = list(_parts(message, image_url))
     if all(part["type"] == "text" for part in parts):
         return "".join(part["text"] for part in parts)
     return parts
 
 
-def _parts(message: Message, options: ModelSettings) -> Iterator[Json]:
+def _parts(message: Message, image_url: ImageUrl) -> Iterator[Json]:
     """Neighbouring texts go as one, since servers put line breaks between parts."""
     for are_pictures, run in groupby(message.parts, key=lambda part: isinstance(part, Picture)):
         if are_pictures:
-            for picture in run:
-                url = _data_url(picture, options.max_pixels)
-                yield {"type": "image_url", "image_url": {"url": url, "detail": options.detail}}
+            pictures = (part for part in run if isinstance(part, Picture))
+            yield from ({"type": "image_url", "image_url": image_url(picture)} for picture in pictures)
         else:
-            text = text_of(Message(message.role, tuple(run)))
-            yield {"type": "text", "text": _CONTROL.sub(rf"\g<0>{_BREAK}", text)}
-
-
-@lru_cache(maxsize=16)  # every answer to be scored sends the same picture
-def _data_url(picture: Picture, max_pixels: int | None) -> str:
-    """PNG, which keeps small print sharp. What is too large for that goes as JPEG, halved until it fits."""
-    from specvlm_cli.data.pixels import within_area
-
-    image = picture.load()
-    image = (within_area(image, max_pixels) if max_pixels else image).copy()  # saving marks an image
-    image.info.clear()
-    format = "png"
-    while True:
-        file = io.BytesIO()
-        image.save(file, format, compress_level=3, quality=92)
-        if file.tell() <= MAX_IMAGE_BYTES:
-            return f"data:image/{format};base64,{base64.b64encode(file.getvalue()).decode()}"
-        if format == "jpeg":
-            image = within_area(image, image.width * image.height // 2)
-        image.thumbnail((MAX_JPEG_SIDE, MAX_JPEG_SIDE))
-        format = "jpeg"
+            yield {"type": "text", "text": with_breaks(text_of(Message(message.role, tuple(run))))}

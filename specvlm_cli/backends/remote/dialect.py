@@ -1,0 +1,54 @@
+"""Which of our request fields a server takes. It is learnt from the server's refusals."""
+
+import re
+
+from specvlm_cli.backends.remote.address import OPENAI_URL
+from specvlm_cli.backends.remote.faults import Fault
+from specvlm_cli.backends.remote.wire import Json
+
+# Some servers silently ignore the first and others refuse the second, so both are sent at first.
+LIMITS = ("max_completion_tokens", "max_tokens")
+SAMPLING = ("seed", "top_p", "temperature")  # of those that one error names, the first goes first
+
+_OUT_OF_RANGE = re.compile(
+    r"must be|between|range|less.than|greater.than|at most|maximum|too large|[<>]=", re.IGNORECASE
+)
+
+Refusal = tuple[str, object]
+
+
+class Dialect:
+    def __init__(self, url: str) -> None:
+        self.refusals: set[Refusal] = {("max_tokens", None)} if url == OPENAI_URL else set()
+
+    def adapted(self, body: Json, suspected: set[Refusal]) -> Json:
+        if LIMITS[0] in body:
+            body = body | {LIMITS[1]: body[LIMITS[0]]}
+        refused = self.refusals | suspected
+        if {(name, None) for name in LIMITS} <= refused:  # two threads learnt different things
+            refused -= {(LIMITS[1], None)}
+        return {name: value for name, value in body.items() if not _is_refused(name, value, refused)}
+
+
+def refusal_in(fault: Fault, sent: Json) -> Refusal | None:
+    """The field that the request could do without. A value out of range is the user's to change."""
+    if fault.status not in (400, 422) or fault.is_too_long:
+        return None
+    named = re.findall(r"\w+", fault.said)
+    limits = [name for name in named if name in LIMITS] if sent.keys() >= {*LIMITS} else []
+    spare = [*limits, *(name for name in SAMPLING if name in named)]
+    if fault.param in SAMPLING or (fault.param in LIMITS and sent.keys() >= {*LIMITS}):
+        spare.insert(0, str(fault.param))
+    name = next((name for name in spare if name in sent), None)
+    if name is None or (sent[name] and _OUT_OF_RANGE.search(fault.said)):
+        return None
+    return _refusal(name, sent[name])
+
+
+def _refusal(name: str, value: object) -> Refusal:
+    """Refusing one temperature says nothing of another."""
+    return name, value if name in ("temperature", "top_p") else None
+
+
+def _is_refused(name: str, value: object, refused: set[Refusal]) -> bool:
+    return name in (*LIMITS, *SAMPLING) and _refusal(name, value) in refused

@@ -1,0 +1,117 @@
+"""One failed attempt, read from any provider's form of error, and what it means for the run."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from time import time
+from typing import Any, Self
+
+import msgspec
+
+from specvlm_cli.backends.remote.address import Address
+from specvlm_cli.errors import ContextError, RowError, RunError, SpecvlmError
+
+# In place of a status.
+UNREACHABLE, DROPPED, TIMED_OUT, BROKEN_OFF = -1, -2, -3, -4
+QUOTED_CHARS = 300
+RESUME = "the same command goes on from here"
+
+_SPENT = re.compile(r"insufficient_quota|billing_hard_limit|per ?day|daily|credit balance", re.IGNORECASE)
+_BAD_KEY = re.compile(r"api.key.(not valid|invalid|expired)|(valid|incorrect) api.key", re.IGNORECASE)
+_TOO_LONG = re.compile(
+    r"context.(length|size|window)|max(imum)?.model.len|prompt is too long|input token count.* exceeds"
+    r"|at most \d+ image|encoder cache size",
+    re.IGNORECASE,
+)
+_DELAY = re.compile(r"""(?:retryDelay["': ]+|retry in )(\d+(?:\.\d+)?)s""", re.IGNORECASE)
+
+
+@dataclass(eq=False)
+class Fault(Exception):
+    status: int
+    said: str = ""  # fit to be shown
+    body: str = ""
+    param: str | None = None
+    delay: float | None = None  # in seconds, where the server asks for one
+
+    @classmethod
+    def of(cls, status: int, body: str, headers: Mapping[str, str]) -> Self:
+        """The error may be in an array, under `error` or at the top. In a 200, its `code` is the status."""
+        error: Any = body
+        with suppress(msgspec.DecodeError):
+            error = msgspec.json.decode(body)
+        error = error[0] if isinstance(error, list) and error else error
+        error = error.get("error") or error if isinstance(error, dict) else error
+        fields = error if isinstance(error, dict) else {}
+        if status == 200:
+            status = int(code) if (code := str(fields.get("code"))).isdecimal() else 500
+        said = quoted(str(fields.get("message") or fields.get("detail") or error))
+        return cls(status, said, body, fields.get("param"), _delay(body, headers))
+
+    @property
+    def is_too_long(self) -> bool:
+        return self.status >= 400 and self.status != 429 and bool(_TOO_LONG.search(self.body))
+
+    @property
+    def may_pass(self) -> bool:
+        if self.status == 429:
+            return not _SPENT.search(self.body)
+        is_server_error = self.status >= 500 and not self.is_too_long
+        return is_server_error or self.status in (UNREACHABLE, DROPPED, BROKEN_OFF, 408, 409)
+
+    @property
+    def is_ambiguous(self) -> bool:
+        """Whether it may be the server's doing or this request's. OpenRouter moderates with a 403."""
+        return self.status in (DROPPED, TIMED_OUT, 403, 502, 503, 504, 524, 529)
+
+    def told_of(self, model: str) -> str:
+        return {
+            UNREACHABLE: f"cannot reach {model} ({self.said})",
+            DROPPED: f"{model} dropped the connection ({self.said})",
+            TIMED_OUT: f"{model} did not answer in time",
+            BROKEN_OFF: f"{model} broke its reply off ({self.said})",
+        }.get(self.status, f"{model} answered {self.status} ({self.said})")
+
+    def explained(self, model: str, address: Address) -> SpecvlmError:
+        """An ambiguous one is taken as the server's."""
+        status, told = self.status, self.told_of(model)
+        if status == TIMED_OUT:
+            return RunError(f"{told}; check {address.url}, or raise the model's timeout; {RESUME}")
+        if status in (UNREACHABLE, DROPPED):
+            return RunError(f"{told}; start the server at {address.url}, and {RESUME}")
+        if status in (401, 403) or _BAD_KEY.search(self.body):
+            variable = address.key_variable
+            remedy = f"set {variable} to a valid key" if variable else "name it with --pool to send it a key"
+            return RunError(f"{told}; {remedy}")
+        if status == 402 or (
+            status in (400, 429) and _SPENT.search(self.said if status == 400 else self.body)
+        ):
+            return RunError(f"{told}; the quota is spent, and once it is renewed {RESUME}")
+        if status == 429:
+            return RunError(f"{told}; wait or lower --concurrency, and {RESUME}")
+        if status in (404, 405):
+            return RunError(f"{told}; check the model's name, and the URL, which usually ends in /v1")
+        if self.is_too_long:
+            return ContextError(f"{told}; lower --max-pixels, or serve a longer context")
+        if self.is_ambiguous:
+            return RunError(f"{told}; once the server is up, {RESUME}")
+        if re.search(r'"unsupported_(parameter|value)"', self.body):
+            return RunError(f"{told}; change its settings")
+        return RowError(told)
+
+
+def quoted(text: str) -> str:
+    text = re.sub(r"\bsk-[\w*-]+", "***", text)  # OpenAI repeats both ends of a wrong key
+    return " ".join(text.split())[:QUOTED_CHARS]
+
+
+def _delay(body: str, headers: Mapping[str, str]) -> float | None:
+    with suppress(KeyError, ValueError):
+        return float(headers["retry-after-ms"]) / 1000
+    with suppress(KeyError, ValueError):
+        return float(headers["retry-after"])
+    with suppress(KeyError, ValueError):
+        return parsedate_to_datetime(headers["retry-after"]).timestamp() - time()
+    return float(stated[1]) if (stated := _DELAY.search(body)) else None  # as Gemini does

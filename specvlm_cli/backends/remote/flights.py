@@ -1,0 +1,116 @@
+"""Keeps a server full of requests, and hands back each outcome as it lands."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from queue import Empty, SimpleQueue
+from threading import Thread
+from typing import TYPE_CHECKING, TypeVar
+
+from specvlm_cli.backends.base import Backend, Batch
+from specvlm_cli.data.pictures import Picture
+from specvlm_cli.errors import RowError
+from specvlm_cli.runtime.requests import Request, Result, Score
+
+if TYPE_CHECKING:
+    from specvlm_cli.backends.remote.server import Server
+
+# So that a server that fails everything gets few requests, more go out only once these have not failed.
+FIRST_WAVE, FIRST_WAVE_SECONDS = 24, 2.0
+ROUNDING = 1e-9  # USD; the runner adds the same costs in another order
+
+Outcome = tuple[Request, Result | RowError]
+# Answers one request, or all the scores that follow one prompt. It is called from many threads at once.
+Answer = Callable[[Sequence[Request]], Iterable[Outcome]]
+R = TypeVar("R", bound=Request)
+
+
+def one_by_one(requests: Iterable[R], answer: Callable[[R], Result]) -> Iterator[Outcome]:
+    for request in requests:
+        try:
+            yield request, answer(request)
+        except RowError as error:
+            yield request, error
+
+
+class Flights:
+    def __init__(self, backend: Backend, server: "Server", answer: Answer, most: int) -> None:
+        self._backend = backend
+        self._server = server
+        self._answer = answer
+        self._most = most
+        self._landed: SimpleQueue[tuple[Batch, Exception | None]] = SimpleQueue()
+
+    def run(self, requests: Sequence[Request]) -> Generator[Batch]:
+        """Before a failure or --max-cost stops it, it collects the replies under way: they are paid for."""
+        waiting, flying, started = iter(_grouped(requests)), 0, time.monotonic()
+        while True:
+            is_early = self._server.failures or time.monotonic() - started < FIRST_WAVE_SECONDS
+            most = min(self._most, FIRST_WAVE) if is_early and not self._server.has_answered else self._most
+            for group in islice(waiting, max(0, most - flying)):
+                # As a daemon, so that Ctrl-C waits for none.
+                Thread(target=self._fly, args=(group,), daemon=True).start()
+                flying += 1
+            if not flying:
+                return
+            landed = []
+            with suppress(Empty):
+                landed += [
+                    self._landed.get(timeout=FIRST_WAVE_SECONDS) for _ in range(self._landed.qsize() or 1)
+                ]
+            if not landed:
+                self._server.require_alive()  # a vLLM whose engine is gone may hold its requests open
+                continue
+            if any(fatal for _, fatal in landed) or self._exhausts_budget(batch for batch, _ in landed):
+                landed += [self._landed.get() for _ in range(flying - len(landed))]
+            flying -= len(landed)
+            self._count_unstored()
+            yield [outcome for batch, _ in landed for outcome in batch]
+            for _, fatal in landed:
+                if fatal:
+                    raise fatal
+
+    def _fly(self, group: Sequence[Request]) -> None:
+        done: dict[Request, Result | RowError] = {}
+        fatal = None
+        try:
+            for request, end in self._answer(group):
+                done[request] = end
+        except RowError as error:
+            done = dict.fromkeys(group, error) | done
+        except Exception as error:  # `run` raises it in the main thread
+            fatal = error
+        batch: Batch = [
+            (each, end.detached() if isinstance(end, RowError) else end) for each, end in done.items()
+        ]
+        self._landed.put((batch, fatal))
+
+    def _exhausts_budget(self, batches: Iterable[Batch]) -> bool:
+        self._count_unstored()
+        options, resources = self._backend.options, self._backend.resources
+        limit = resources.settings.max_cost
+        if limit is None or not (options.input_price or options.output_price):
+            return False
+        paid = (end for batch in batches for _, end in batch if isinstance(end, Result))
+        cost = sum(options.cost(end.input_tokens, end.output_tokens) for end in paid)
+        return resources.tally.cost + cost >= limit - ROUNDING
+
+    def _count_unstored(self) -> None:
+        """The runner counts only results."""
+        tally, unstored = self._backend.resources.tally, self._server.unstored
+        while not unstored.empty():
+            input_tokens, output_tokens = unstored.get()
+            tally.input_tokens += input_tokens
+            tally.output_tokens += output_tokens
+            tally.cost += self._backend.options.cost(input_tokens, output_tokens)
+
+
+def _grouped(requests: Sequence[Request]) -> list[list[Request]]:
+    """A picture's requests follow each other, so that we encode it once and the server still has it."""
+    by_picture: dict[Picture | None, dict[object, list[Request]]] = defaultdict(lambda: defaultdict(list))
+    for request in requests:
+        prompt = (request.chat, request.place, request.brief) if isinstance(request, Score) else request
+        by_picture[next(request.pictures(), None)][prompt].append(request)
+    return [group for groups in by_picture.values() for group in groups.values()]

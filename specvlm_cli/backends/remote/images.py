@@ -1,0 +1,103 @@
+"""Pictures as data URLs: as sharp as a server's limits allow, without metadata, and never inflated."""
+
+import base64
+import io
+import math
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from threading import Semaphore
+from typing import NamedTuple
+
+from PIL import Image
+
+from specvlm_cli.data import pixels
+from specvlm_cli.data.pictures import Picture
+
+JPEG_QUALITIES = (92, 85, 75, 60, 40)
+URLS_KEPT = 16  # every call on a picture sends it again
+
+_decoding = Semaphore(2)  # so memory follows what is sent, however many requests are in flight
+
+
+class Limits(NamedTuple):
+    side: int
+    bytes: int
+
+
+# Anthropic's, which are the tightest among the providers: 8000 px, and 5 MB in base64.
+HOSTED = Limits(8000, 3_700_000)
+OWN_SERVER = Limits(65_500, 10 << 20)  # the side is JPEG's own limit
+
+
+def once_per_picture(data_url: Callable[[Picture], str]) -> Callable[[Picture], str]:
+    kept = lru_cache(URLS_KEPT)(data_url)
+
+    def in_turn(picture: Picture) -> str:
+        with _decoding:
+            return kept(picture)
+
+    return in_turn
+
+
+def limited_url(picture: Picture, least: int | None, most: int | None, limits: Limits) -> str:
+    """PNG, which keeps small print sharp, unless that is over the limit or the size of the original JPEG."""
+    size = pixels.stated_size(picture)
+    is_enlarged = least is not None and math.prod(size) < least
+    is_whole = not is_enlarged and math.prod(size) <= (most or math.inf) and max(size) <= limits.side
+    original = pixels.jpeg_bytes(picture)
+    if is_whole and original and original <= limits.bytes and (plain := pixels.plain_jpeg(picture)):
+        return _url("jpeg", _without_metadata(plain))
+
+    image = pixels.render_within(picture, most)
+    scale = math.sqrt(min(least, most or least) / math.prod(size)) if least and is_enlarged else 1
+    if (scale := min(scale, limits.side / max(image.size))) != 1:
+        width, height = (min(limits.side, math.ceil(side * scale)) for side in image.size)
+        image = image.resize((width, height), Image.Resampling.LANCZOS)
+    budget = min(original, limits.bytes) if original and not is_enlarged else limits.bytes
+    while True:
+        for format, content in _encodings(image, lossless=not original or math.prod(image.size) <= budget):
+            if len(content) <= budget:
+                return _url(format, content)
+        if len(content) <= limits.bytes:  # no picture is shrunk just to undercut its file
+            return _url(format, content)
+        image = pixels.within_area(image, math.prod(image.size) // 2)
+
+
+def lossless_url(picture: Picture, fitted: Callable[[Picture], Image.Image] | None) -> str:
+    """The very pixels that the local engine would see. With no `fitted`, they are the picture's own."""
+    if not fitted and (content := pixels.plain_jpeg(picture)):
+        return _url("jpeg", _without_metadata(content))
+    image = fitted(picture) if fitted else pixels.render_within(picture, None)
+    return _url("png", _saved(image, "png", compress_level=1))
+
+
+def blank_url(width: int = 64, height: int = 64) -> str:
+    return _url("png", _saved(Image.new("RGB", (width, height), "white"), "png"))
+
+
+def _encodings(image: Image.Image, lossless: bool) -> Iterator[tuple[str, bytes]]:
+    if lossless:
+        yield "png", _saved(image, "png", compress_level=3)
+    for quality in JPEG_QUALITIES:
+        yield "jpeg", _saved(image, "jpeg", quality=quality)
+
+
+def _saved(image: Image.Image, format: str, **options: int) -> bytes:
+    file = io.BytesIO()
+    image.copy().save(file, format, **options)  # saving marks an image, which other threads may share
+    return file.getvalue()
+
+
+def _url(format: str, content: bytes) -> str:
+    return f"data:image/{format};base64,{base64.b64encode(content).decode()}"
+
+
+def _without_metadata(jpeg: bytes) -> bytes:
+    """Drops comments and application segments, where a photo says where it was taken. The pixels stay."""
+    kept, start = [jpeg[:2]], 2
+    while jpeg[start] == 0xFF and (marker := jpeg[start + 1]) not in (0xDA, 0xFF):  # up to the first scan
+        end = start + 2 + int.from_bytes(jpeg[start + 2 : start + 4])
+        if marker <= 0xE0 or marker == 0xEE:  # JFIF's and Adobe's segments name the colour space
+            kept.append(jpeg[start:end])
+        start = end
+    return b"".join([*kept, jpeg[start:]])

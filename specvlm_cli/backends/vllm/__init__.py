@@ -1,0 +1,1 @@
+"""vLLM: a server that the user names, or one that specvlm starts and stops itself."""

@@ -1,0 +1,174 @@
+"""`--engine vllm`: a Hub id or folder on a vLLM server that holds the device only while it has work."""
+
+import math
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from specvlm_cli.backends.base import Backend, Batch, Outlook, Resources, Work
+from specvlm_cli.backends.local.backend import LocalBackend, all_unreadable
+from specvlm_cli.backends.remote.flights import Flights
+from specvlm_cli.backends.vllm.arguments import Arguments
+from specvlm_cli.data.pictures import Picture
+from specvlm_cli.errors import RowError, UsageError
+from specvlm_cli.runtime.requests import Generate, Request, Result
+from specvlm_cli.units import gib
+
+if TYPE_CHECKING:
+    from specvlm_cli.backends.local.fit import Fit
+    from specvlm_cli.backends.vllm.instance import Instance
+    from specvlm_cli.backends.vllm.program import Program
+
+# Work of up to this long is done ahead to spare a third start, since about a third of it is wasted.
+AHEAD_SECONDS = 300
+USUAL_REPLY_TOKENS = 300
+PIXELS_IN_FLIGHT = 1 << 29  # the server decodes each request's picture at its full size
+
+
+class VllmEngine(LocalBackend):
+    """It shares the local backend's view of the checkpoint, and so its prompts, checks and forecast."""
+
+    def __init__(self, model: str, resources: Resources) -> None:
+        super().__init__(model, resources)
+        self._arguments = Arguments(model, self.options.vllm_args)
+        self._instance: Instance | None = None
+        self._partner: VllmEngine | None = None
+        self._starts = 0
+        if self.options.quantize not in (None, "none"):
+            raise UsageError(
+                f"--quantize is for the transformers engine, and {model} runs on vLLM; "
+                "name a quantized checkpoint, or put --quantization in its vllm_args"
+            )
+
+    def identity(self) -> Mapping[str, object] | None:
+        own = super().identity()
+        return own and {**own, "vllm": self._arguments.affecting_results}
+
+    def check(self, kinds: frozenset[type[Request]]) -> None:
+        self._require_fit()
+        from specvlm_cli.backends.vllm.instance import model_flags
+
+        blueprint = self._blueprint
+        flags = [*model_flags(blueprint), *self._arguments.given]
+        self._program.require_able(self.model, blueprint.folder, blueprint.config.architectures or (), flags)
+
+    def outlook(self, pictures: Sequence[Picture]) -> Outlook:
+        self._require_fit()
+        fit = self._expected_fit
+        clause = f"its {gib(fit.weight_bytes)} go to vLLM, which has {gib(fit.capacity)}"
+        return Outlook(self._checkpoint.download_bytes(), clause)
+
+    def feature_bytes(self, picture: Picture) -> int:
+        return 0
+
+    def pair_with(self, prophet: Backend) -> None:
+        super().pair_with(prophet)
+        if isinstance(prophet, VllmEngine) and prophet is not self:
+            for each, other in ((self, prophet), (prophet, self)):
+                if each._partner is not other:  # if it is running, it has the whole device
+                    self.resources.residency.evict(each)
+                each._partner = other
+
+    def before_leaving(self, foreseen: Callable[[], Sequence[Request]]) -> Sequence[Request]:
+        """The experts are known only once all have scored, so drafting then would take a third start."""
+        if self._starts < 2 or not self._instance or self._instance.placement.may_sleep:
+            return ()
+        requests = [each for each in foreseen() if isinstance(each, Generate)]
+        usual: dict[Request, Result] = {
+            each: Result(output_tokens=min(each.max_tokens, USUAL_REPLY_TOKENS)) for each in requests
+        }
+        return requests if requests and self.seconds_for(Work(usual, 0, ())) <= AHEAD_SECONDS else ()
+
+    def run(self, requests: Sequence[Request]) -> Generator[Batch]:
+        if self not in self.resources.residency.tenants and (failures := all_unreadable(requests)):
+            yield failures
+            return
+        self.wait_for_turn()
+        self.resources.residency.admit(self)
+        instance = self._instance
+        assert instance is not None
+        most = max(1, min(self.options.concurrency or 1, PIXELS_IN_FLIGHT // _largest_area(requests)))
+        yield from Flights(self, instance.server, instance.endpoint.answer, most).run(requests)
+
+    # As a tenant of the device
+
+    @property
+    def weight_bytes(self) -> int:
+        """vLLM fills what its weights leave with its KV cache, so none but a partner fits beside it."""
+        return max(1, self.resources.residency.capacity)
+
+    def move_in(self) -> None:
+        from specvlm_cli.backends.vllm.instance import Instance
+        from specvlm_cli.backends.vllm.placement import Placement
+
+        residency, settings = self.resources.residency, self.resources.settings
+        if self in residency.sleepers:
+            residency.sleepers.remove(self)
+            if self._instance and self._instance.wake():
+                return
+            self.move_out(may_return=False)
+            residency.dismiss_sleepers()
+        partner = self._partner if self in residency.together else None
+        self._partner, fit = partner, self._fit(residency.capacity)
+        comes_back = self.model in settings.pool and len(settings.pool) > 1
+        beside = partner._fit(residency.capacity) if partner else None
+        placement = Placement.of(fit, beside, self._arguments, settings.device, comes_back)
+        if not placement.may_sleep:
+            residency.dismiss_sleepers()
+        self._instance = Instance(self._program.path, fit, self._arguments, placement, self.resources)
+        self._starts += 1
+        try:
+            self._instance.wait_until_ready()
+        except BaseException:
+            residency.evict(self)
+            raise
+        self.resources.tally.model_loads += 1
+
+    def move_out(self, may_return: bool) -> None:
+        from specvlm_cli.backends.vllm.placement import has_room_to_sleep
+
+        residency, instance = self.resources.residency, self._instance
+        if may_return and instance and instance.placement.may_sleep:
+            is_roomy = has_room_to_sleep(self._fit(residency.capacity), len(residency.sleepers))
+            if is_roomy and instance.sleep():
+                residency.sleepers.append(self)
+                return
+        self._instance = None
+        if instance:
+            instance.stop()
+
+    def _fit(self, capacity: int) -> "Fit":
+        return super()._fit(capacity * (self._arguments.cards if self._hardware.is_card else 1))
+
+    def _require_fit(self) -> None:
+        _ = self._program
+        if self.resources.settings.device == "mps":
+            raise UsageError("vLLM does not run on mps; use --device cpu, or --engine transformers")
+        fit = self._expected_fit
+        if not fit.hardware.is_card:
+            fit.require_room()
+        elif fit.is_offloaded and not self._arguments.shrinks_weights:
+            raise UsageError(
+                f"{self.model} takes {gib(fit.weight_bytes)}, and vLLM would have {gib(fit.capacity)}; "
+                "put --tensor-parallel-size in its vllm_args, name a quantized checkpoint, "
+                'or set engine = "transformers" in its table, which offloads'
+            )
+
+    @cached_property
+    def _program(self) -> "Program":
+        from specvlm_cli.backends.vllm.program import Program
+
+        program = Program(self.resources.settings.vllm_command, self.resources.store)
+        program.require_recent()
+        return program
+
+
+def _largest_area(requests: Sequence[Request]) -> int:
+    from specvlm_cli.data.pixels import stated_size
+
+    largest = 1
+    for picture in {picture for request in requests for picture in request.pictures()}:
+        with suppress(RowError):  # the request fails in its turn
+            largest = max(largest, math.prod(stated_size(picture)))
+    return largest

@@ -1,0 +1,113 @@
+"""`vllm:NAME@BASE_URL`: a vLLM server that the user runs. It is asked in token ids where it takes them."""
+
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from functools import cached_property
+
+from specvlm_cli.backends.base import Backend, Batch
+from specvlm_cli.backends.remote.backend import RemoteBackend
+from specvlm_cli.backends.remote.flights import Outcome
+from specvlm_cli.backends.remote.wire import Json, text_of
+from specvlm_cli.backends.vllm.chat_endpoint import ChatEndpoint
+from specvlm_cli.backends.vllm.token_endpoint import TokenEndpoint
+from specvlm_cli.errors import UsageError
+from specvlm_cli.runtime.requests import Generate, Request, Result, Score, Tokens, Verify
+
+USUAL_VOCABULARY = 151_665  # Qwen2.5-VL's
+# No common family makes more tokens than these of a picture that it does not enlarge.
+PIXELS_PER_TOKEN, TOKENS_PER_TILE = 600, 400
+
+
+class VllmBackend(RemoteBackend):
+    def identity(self) -> Mapping[str, object]:
+        return {**super().identity(), "vocabulary": self.options.vocabulary or USUAL_VOCABULARY}
+
+    def key_parts(self, request: Request) -> tuple[object, ...]:
+        return super().key_parts(request) + (("joins 2",) if _was_misjoined(request) else ())
+
+    def check(self, kinds: frozenset[type[Request]]) -> None:
+        super().check(kinds)
+        if kinds & {Score, Verify}:
+            _ = self._chat.probe
+
+    def pair_with(self, prophet: Backend) -> None:
+        if not isinstance(prophet, VllmBackend):
+            raise UsageError(f"{self.model} runs on vLLM, so its prophet must too, not {prophet.model}")
+        if self._chat.probe.ids != prophet._chat.probe.ids:
+            raise UsageError(
+                f"{self.model} and {prophet.model} have different tokenizers, so one cannot verify the "
+                "other's tokens; choose a prophet of the same family"
+            )
+
+    def run(self, requests: Sequence[Request]) -> Generator[Batch]:
+        # These are made once, before the threads need them.
+        _ = self._chat, any(map(_needs_tokens, requests)) and self._exact
+        _ = any(isinstance(request, Verify) for request in requests) and self._vocabulary
+        return super().run(requests)
+
+    def answer(self, requests: Sequence[Request]) -> Iterable[Outcome]:
+        for request, end in (self._exact if _needs_tokens(requests[0]) else self._chat).answer(requests):
+            if isinstance(end, Result):
+                self._mention_enlarging(request, end)
+            yield request, end
+
+    @cached_property
+    def _chat(self) -> ChatEndpoint:
+        return ChatEndpoint(self.server, self.image_url, self._arguments, lambda: self._vocabulary)
+
+    @cached_property
+    def _exact(self) -> TokenEndpoint | ChatEndpoint:
+        from specvlm_cli.backends.vllm.served_format import ServedFormat
+
+        if format := ServedFormat.of(self.server, self._chat.family, self._arguments):
+            return TokenEndpoint(self.server, format, self.data_url, lambda: self._vocabulary)
+        self.server.say_once(
+            f"{self.model} takes no token ids, so each score pays for its image again; "
+            "serve it with vLLM 0.34 or later and --enable-scale-out"
+        )
+        return self._chat
+
+    @cached_property
+    def _vocabulary(self) -> int:
+        from specvlm_cli.backends.vllm.served_format import vocabulary_of
+
+        if size := self.options.vocabulary or vocabulary_of(self.server):
+            return size
+        self.server.say_once(f"{self.model} does not tell its vocabulary's size; set vocabulary in its table")
+        return USUAL_VOCABULARY
+
+    @property
+    def _arguments(self) -> Json:
+        """vLLM hands a reasoning effort to the template."""
+        effort = self.options.reasoning_effort
+        return ({"reasoning_effort": effort} if effort else {}) | self.options.chat_template_kwargs
+
+    def _mention_enlarging(self, request: Request, result: Result) -> None:
+        limit, pictures = self.options.max_pixels, len(list(request.pictures()))
+        text = sum(len(text_of(message).encode()) for message in request.chat) + len(
+            getattr(request, "text", "")
+        )
+        if (
+            limit
+            and pictures
+            and result.input_tokens - text > pictures * max(TOKENS_PER_TILE, limit / PIXELS_PER_TOKEN)
+        ):
+            self.server.say_once(
+                f"{self.model} seems to enlarge images beyond --max-pixels {limit}; serve it with that limit "
+                "in --mm-processor-kwargs, or use --engine vllm, which does so"
+            )
+
+
+def _has_tokens(request: Request) -> bool:
+    return any(isinstance(part, Tokens) for message in request.chat for part in message.parts)
+
+
+def _needs_tokens(request: Request) -> bool:
+    return not isinstance(request, Generate) or _has_tokens(request)
+
+
+def _was_misjoined(request: Request) -> bool:
+    """Whether version 0.1 may have lost or doubled a space or a think tag, so that its result is not used."""
+    if not isinstance(request, Score):
+        return _needs_tokens(request)
+    starts_a_word = request.text[:1].isascii() and request.text[:1].isalpha()
+    return request.chat[-1].role == "assistant" or request.place == "after-thought" or not starts_a_word

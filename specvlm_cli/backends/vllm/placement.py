@@ -1,0 +1,63 @@
+"""How much of the device a vLLM server of ours may take, and whether it may sleep there."""
+
+import os
+from typing import NamedTuple, Self
+
+from specvlm_cli.backends.local.fit import Fit
+from specvlm_cli.backends.local.hardware import host_free_bytes
+from specvlm_cli.backends.vllm.arguments import Arguments
+
+USABLE_SHARE = 0.92  # the rest is for CUDA's context, and for logits that vLLM does not plan for
+SLEEPERS_BYTES = 4 << 30  # a sleeping server keeps its context, of about 1 GiB, on the card
+MOST_SLEEPERS = 4
+ROOMY = 0.6  # of the card; beyond it, the KV cache would miss what the sleepers take
+MOST_HOST_KV_BYTES = 2 << 30  # on a CPU, where vLLM would otherwise fill the machine's memory
+
+
+class Placement(NamedTuple):
+    flags: list[str]
+    variables: dict[str, str]
+    may_sleep: bool
+
+    @classmethod
+    def of(cls, fit: Fit, partner: Fit | None, arguments: Arguments, device: str, comes_back: bool) -> Self:
+        """`device` is the setting. A search model and its prophet share the memory as their weights do."""
+        hardware, capacity = fit.hardware, fit.capacity / arguments.cards
+        may_sleep = (
+            comes_back
+            and hardware.is_card
+            and not partner
+            and arguments.cards * arguments.replicas == 1
+            and fit.weight_bytes + SLEEPERS_BYTES <= ROOMY * capacity
+        )
+        share = fit.weight_bytes / (fit.weight_bytes + partner.weight_bytes) if partner else 1
+        budget = share * USABLE_SHARE * (capacity - SLEEPERS_BYTES * may_sleep)
+        flags = ["--gpu-memory-utilization", f"{max(0.001, budget / hardware.installed_bytes()):.3f}"]
+        if not hardware.is_card:
+            spare = max(budget / arguments.replicas - fit.weight_bytes, 0.1 * budget)
+            flags += ["--kv-cache-memory-bytes", str(int(min(spare / 2, MOST_HOST_KV_BYTES)))]
+        variables = _visible_cards(device)
+        if not arguments.spans_hosts:  # or its workers would talk over the machine's outer address
+            variables |= {"VLLM_HOST_IP": "127.0.0.1"}
+        if may_sleep:
+            flags.append("--enable-sleep-mode")
+            variables["VLLM_SERVER_DEV_MODE"] = "1"
+        return cls(flags, variables, may_sleep)
+
+
+def has_room_to_sleep(fit: Fit, sleepers: int) -> bool:
+    """Its weights go to host memory."""
+    return sleepers < MOST_SLEEPERS and 2 * fit.weight_bytes < host_free_bytes()
+
+
+def _visible_cards(device: str) -> dict[str, str]:
+    """vLLM takes the first cards that it sees."""
+    import torch
+
+    if device == "cpu":
+        return {"CUDA_VISIBLE_DEVICES": ""}
+    if not (first := device.partition(":")[2]):
+        return {}
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    cards = listed.split(",") if listed else [str(index) for index in range(torch.cuda.device_count())]
+    return {"CUDA_VISIBLE_DEVICES": ",".join(cards[int(first) :])}

@@ -1,0 +1,152 @@
+"""Asks vLLM in token ids, so that it reads what the local engine would, and reuses a picture's prefix."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
+
+from specvlm_cli.backends.prompting import PromptFormat
+from specvlm_cli.backends.remote.flights import Outcome, one_by_one
+from specvlm_cli.backends.remote.wire import Completion, Json
+from specvlm_cli.backends.vllm import reading
+from specvlm_cli.data.pictures import Picture
+from specvlm_cli.errors import RowError
+from specvlm_cli.runtime.requests import Generate, Reply, Request, Result, Score, Tokens
+from specvlm_cli.runtime.store import key_of
+
+if TYPE_CHECKING:
+    from specvlm_cli.backends.remote.server import Server
+
+PATH = "/inference/v1/generate"
+NEXT_TOKENS = 20  # rated in one request; vLLM's default limit on log-probabilities
+ONE_TOKEN = {"max_tokens": 1, "temperature": 0}
+
+T = TypeVar("T")
+
+
+class TokenEndpoint:
+    """Prompts go out with one placeholder for each picture, which the server expands."""
+
+    def __init__(
+        self,
+        server: "Server",
+        format: PromptFormat,
+        data_url: Callable[[Picture], str],
+        vocabulary: Callable[[], int],
+        replicas: int = 1,
+        seconds_per_token: float = 0,
+    ) -> None:
+        self._server, self._model = server, server.model
+        self._format = format
+        self._data_url = data_url
+        self._vocabulary = vocabulary
+        self._replicas = replicas
+        self._seconds_per_token = seconds_per_token
+        self._growth: dict[str, int] = {key_of([]): 0}  # the tokens that pictures add, by their key
+
+    def answer(self, requests: Sequence[Request]) -> Iterator[Outcome]:
+        if isinstance(requests[0], Generate):
+            yield requests[0], self._generate(requests[0])
+            return
+        single = self._rate_next_tokens([each for each in requests if isinstance(each, Score)])
+        yield from single.items()
+        yield from one_by_one((each for each in requests if each not in single), self._rate)
+
+    def _generate(self, request: Generate) -> Reply:
+        sampling = {
+            "max_tokens": request.max_tokens,
+            "temperature": request.temperature,
+            "top_p": max(request.top_p, 1e-9),  # vLLM refuses 0
+            "seed": request.seed % 2**63,
+            "stop": list(request.stop),
+            "skip_special_tokens": False,  # GLM's answer box is made of them
+            "spaces_between_special_tokens": False,
+            "logprobs": 0 if request.stepwise or request.stop else None,
+        }
+        prompt, _ = self._format.encode(request, {})
+        reply = self._send(request, prompt, sampling, partial(self._reply, request), output_mode="text")
+        reply.out_of_room = reply.truncated and reply.output_tokens < request.max_tokens
+        return reply
+
+    def _reply(self, request: Generate, completion: Completion) -> Reply:
+        choice = completion.choices[0]
+        if request.stepwise or request.stop:
+            reply = reading.step(self._model, completion)
+            reply.tokens, reply.logprobs = (
+                (reply.tokens, reply.logprobs) if request.stepwise else (Tokens(), ())
+            )
+            return reply
+        if choice.text is None:
+            raise reading.lacking(self._model, "text for its token ids")
+        read, written = completion.counts[0], reading.written_count(completion)
+        return Reply(
+            choice.text, choice.is_cut_off, ended_well=True, input_tokens=read, output_tokens=written
+        )
+
+    def _rate_next_tokens(self, requests: Sequence[Score]) -> dict[Request, Result]:
+        """Texts of one token, such as Yes and No, are all read from the prompt's last position."""
+        prompt: list[int] = []
+        wanted: dict[Request, int] = {}
+        for request in requests:
+            try:
+                given, scored = self._format.encode(request, {})
+            except RowError:  # it fails in its turn
+                continue
+            if len(scored) == 1 and given == (prompt or given) and len(wanted) < NEXT_TOKENS:
+                prompt, wanted[request] = given, scored[0]
+        if not wanted:
+            return {}
+        ids = sorted(set(wanted.values()))
+
+        def read(completion: Completion) -> dict[Request, Result]:
+            rated = completion.choices[0].logprobs
+            rivals = (rated.content[0].top_logprobs if rated and rated.content else None) or []
+            logprobs = {each.token_id: each.logprob for each in rivals}
+            return {
+                request: reading.likelihood(self._model, [logprobs[id]], completion.counts[0] + 1)
+                for request, id in wanted.items()
+                if id in logprobs
+            }
+
+        return self._send(
+            requests[0], prompt, {**ONE_TOKEN, "logprobs": len(ids), "logprob_token_ids": ids}, read
+        )
+
+    def _rate(self, request: Request) -> Result:
+        """The server may take all before the rated tokens from its prefix cache, once it is told where."""
+        prompt, scored = self._format.encode(request, {})
+        if (pictures := key_of(list(request.pictures()))) not in self._growth:
+            self._send(request, prompt, ONE_TOKEN, lambda _: None)
+        sampling = {
+            **ONE_TOKEN,
+            "prompt_logprobs": 0 if isinstance(request, Score) else reading.RIVALS,
+            "prompt_logprob_start": len(prompt) + self._growth[pictures] - 1,
+            "skip_reading_prefix_cache": False,
+            "detokenize": False,
+        }
+
+        def read(completion: Completion) -> Result:
+            ratings, length = reading.ratings_of(self._model, completion, scored), completion.counts[0]
+            if not isinstance(request, Score):
+                return reading.verification(self._model, scored, ratings, vocabulary, length)
+            logprobs = [rating[id].logprob for id, rating in zip(scored, ratings, strict=True)]
+            return reading.likelihood(self._model, logprobs, length)
+
+        vocabulary = 0 if isinstance(request, Score) else self._vocabulary()
+        return self._send(request, prompt + scored, sampling, read)
+
+    def _send(
+        self, request: Request, ids: list[int], sampling: Json, read: Callable[[Completion], T], **fields: str
+    ) -> T:
+        pictures = list(request.pictures())
+        key = key_of(pictures)
+
+        def note_growth(completion: Completion) -> T:
+            self._growth[key] = max(0, completion.counts[0] - len(ids))
+            return read(completion)
+
+        parts = [{"type": "image_url", "url": self._data_url(picture)} for picture in pictures]
+        body = {"token_ids": ids, "content_parts": parts, "sampling_params": sampling, **fields}
+        # Each replica has its own prefix cache, so a picture always goes to the same one.
+        rank = {"X-data-parallel-rank": str(int(key, 16) % self._replicas)} if self._replicas > 1 else {}
+        extra_seconds = self._seconds_per_token * sampling["max_tokens"]
+        return self._server.complete(body, note_growth, PATH, extra_seconds, rank)
