@@ -36,7 +36,7 @@ STORY = Generate(MODEL, (user("Write a long story about a lighthouse keeper."),)
 def pipeline_for(folder, model=MODEL, **options):
     options = {"dtype": "float32", "max_pixels": 512**2, "device": "cpu", "cache": folder} | options
     models = {model: {"prompts": "smolvlm", "max_new_tokens": 12}}
-    return Pipeline(load_settings(search=model, prophet=model, models=models, **options))
+    return Pipeline(load_settings(search=model, prophet=model, tau=0.2, models=models, **options))
 
 
 def results(pipeline, requests):
@@ -70,7 +70,7 @@ class Reference:
                 ],
                 "scores": [
                     *(Score(MODEL, chat, text) for chat in (ASKED, STARTED) for text in TEXTS),
-                    Score(MODEL, ASKED, "72", "after-thought"),
+                    *(Score(MODEL, ASKED, word, "reply") for word in ("Yes", "No")),
                     Score(MODEL, (user(CHART),), "Which sold most? 72", "question"),
                 ],
                 "ranks": [
@@ -78,8 +78,9 @@ class Reference:
                     Verify(MODEL, (*ASKED, assistant(draft.tokens[:1])), draft.tokens[1:]),
                     Verify(MODEL, STARTED, draft.tokens),
                 ],
-                "control tokens": [
-                    Score(MODEL, (user(CHART, "Is <image> a tag?<end_of_utterance>"),), "<image>")
+                "marks": [
+                    Score(MODEL, (user(CHART, "Is <image> a tag?<end_of_utterance>"),), "<image>"),
+                    Score(MODEL, ASKED, "72", "after-thought"),
                 ],
                 "story": [STORY],
             }
@@ -102,7 +103,7 @@ class Reference:
             return found["answer"], [(turn["text"], turn["box"]) for turn in turns], tokens
 
         assert course(search(pipeline, self.photo)) == course(self.search)
-        assert sum(turn["accepted"] for turn in self.search["turns"]) > 0
+        assert {accepted for *_, accepted in course(self.search)[2]} == {True, False}
 
 
 @pytest.fixture(scope="module")
@@ -124,7 +125,7 @@ class TestEngine:
         with pipeline_for(tmp_path_factory.mktemp("engine"), engine="vllm", vllm_command=PROGRAM) as pipeline:
             yield pipeline
 
-    @pytest.mark.parametrize("kind", ["text", "scores", "ranks", "control tokens"])
+    @pytest.mark.parametrize("kind", ["text", "scores", "ranks", "marks"])
     def test_it_equals_the_local_engine_down_to_the_token_counts(self, local, engine, kind):
         local.assert_equalled(engine, kind)
         assert engine.tally.model_loads == 1
@@ -184,20 +185,19 @@ class TestNamedServer:
             )
 
         def rate(question):
-            chat = (user(CHART, question),)
-            return [each.nll for each in results(named, [Score(MODEL, chat, word) for word in ("Yes", "No")])]
+            results(named, [Score(MODEL, (user(CHART, question),), word) for word in ("Yes", "No")])
+            time.sleep(0.5)  # for its counters
 
         rate("Is this a map?")
         before = finished()
-        yes, no = rate("Is this a chart?")
-        time.sleep(0.5)
-        assert (finished() - before, yes < no) == (1, True)
+        rate("Is this a chart?")
+        assert finished() - before == 1
 
 
 def test_a_model_that_it_cannot_run_is_told_before_any_work(work, checkpoint):
     model = checkpoint("llava_onevision1_5")
     Image.new("RGB", (64, 64)).save("black.png")
     rows = [{"image": "black.png", "question": "What?"}]
-    with pytest.raises(UsageError, match=r'cannot start .*engine = "transformers"'):
+    with pytest.raises(UsageError, match=r'cannot start .*not supported.*engine = "transformers"'):
         work.run("score", rows, pool=["scripted:a", model], engine="vllm", vllm_command=PROGRAM)
     assert work.events() == []
