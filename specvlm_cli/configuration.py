@@ -119,15 +119,17 @@ def _file_layer(config: str | Path | None) -> Layer:
     if not named and not path.exists():
         return {}
     layer = _checked(read_toml(path), str(path))
-    # Paths start at the file, so that cron finds them from any folder.
-    for name in _PATHS:
-        if name in layer:
-            layer[name] = str(path.absolute().parent / Path(layer[name]).expanduser())
+
+    def located(name: str) -> str:
+        """Paths start at the file, so that cron finds them from any folder."""
+        return str(path.absolute().parent / os.path.expanduser(name))  # noqa: PTH111 (Path's own may raise)
+
+    layer |= {name: located(layer[name]) for name in _PATHS if name in layer}
     if os.sep in layer.get("vllm_command", ""):
-        layer["vllm_command"] = str(path.absolute().parent / Path(layer["vllm_command"]).expanduser())
+        layer["vllm_command"] = located(layer["vllm_command"])
     for table in layer.get("models", {}).values():
         if table.get("prompts", "").endswith(".toml"):
-            table["prompts"] = str(path.absolute().parent / Path(table["prompts"]).expanduser())
+            table["prompts"] = located(table["prompts"])
     return layer
 
 

@@ -55,6 +55,8 @@ def spaces_without_end():
         failure(413, "Too large"),
         DROP,
         (200, spaces_without_end, {}),
+        (503, spaces_without_end, {}),
+        completion("Par", "content_filter: PROHIBITED_CONTENT"),
     ],
 )
 def test_a_request_that_always_fails_costs_its_row_on_every_run(work, server, fault, caplog):
@@ -83,6 +85,45 @@ def test_a_model_that_fails_every_request_stops_the_run(work, server, fault, con
     assert len(server.bodies) <= 50
 
 
+@pytest.mark.parametrize("concurrency", [1, 16])
+def test_the_first_few_rows_may_all_fail(work, server, concurrency):
+    def respond(body):
+        is_bad = any(f"Question {number}?" in text_in(body) for number in range(6))
+        return failure(500, "Oops") if is_bad else time.sleep(0.01 * concurrency) or completion()
+
+    server.respond = respond
+    assert predictions(work, server, 30, concurrency=concurrency) == [None] * 6 + ["12"] * 24
+
+
+@pytest.mark.parametrize("fault", [failure(400, "No"), failure(500, "No"), failure(504, "No")])
+def test_a_model_that_passes_only_the_trial_stops_the_run(work, server, fault):
+    server.respond = lambda body: fault if "Question" in text_in(body) else completion()
+    with pytest.raises(RunError, match="every request fails"):
+        predictions(work, server, 200, concurrency=4)
+    assert len(server.bodies) <= 50
+
+
+@pytest.mark.parametrize("fault", [completion(""), failure(400, "max_tokens is too large")])
+def test_a_model_that_has_answered_before_is_stopped_too(work, server, fault):
+    predictions(work, server, 1)
+    server.respond = lambda body: fault if body["max_completion_tokens"] > 16 else completion()
+    with pytest.raises(RunError, match="every request fails"):
+        predictions(work, server, 200)
+    assert len(server.bodies) <= 50
+
+
+def test_a_text_only_model_is_shown_no_picture(server):
+    server.listing = lambda: (200, {"data": [{"id": "m:latest"}]}, {})
+    server.respond = lambda body: failure(400, "No images") if images_in(body) else completion("12")
+    assert answer(generate(server, "Hi")).text == "12"
+
+
+def test_a_placeholder_key_does_not_garble_an_error(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "x")
+    server.respond = lambda body: failure(400, "Over the context length")
+    assert isinstance(answer(generate(server, "Hi")), ContextError)
+
+
 def test_a_short_outage_costs_no_row(work, server):
     server.respond = lambda body: failure(503, "Restarting") if len(server.bodies) <= 12 else completion()
     assert predictions(work, server, 40, concurrency=8) == ["12"] * 40
@@ -108,7 +149,9 @@ def test_a_failed_request_keeps_no_picture(work, server):
         ("The two bars are 5 and", {}, True),
         ("The two bars are 5 and", {"truncated": True}, False),
         ("12", {}, False),
-        ("New York City", {}, False),
+        ("United States of America", {}, False),
+        ("2015, 2016, 2017 and 2018", {}, False),
+        ("First I read the two bars that stand on the left, which give the", {}, True),
         ("The two bars sum to twelve.", {}, False),
         ("So the answer is 12", {}, False),
         ("It is \\boxed{12} in all", {}, False),
@@ -175,7 +218,9 @@ class TestPictures:
         return base64.b64decode(url.partition(",")[2])
 
     def test_a_jpeg_keeps_its_pixels_and_loses_its_metadata(self, server, photo):
-        picture = photo()
+        path = photo().source.content
+        path.write_bytes(path.read_bytes() + b"a private video")
+        picture = Picture.from_file(path)
         sent = self.sent(server, picture)
         assert Image.open(io.BytesIO(sent)).tobytes() == picture.load().tobytes()
         assert len(sent) < picture.source.content.stat().st_size

@@ -140,6 +140,7 @@ def test_a_table_keeps_its_model_on_transformers(work, fake, pool):
         ("", {"quantize": "int8"}, "name a quantized checkpoint"),
         ("", {"vllm_args": ["--port=80"]}, "may not hold --port"),
         ("", {"vllm_args": ["-tp 2"]}, "its value apart"),
+        ("", {"vllm_args": ["-O3", "--tensor-parallel", "2"]}, "spell --tensor-parallel out"),
     ],
 )
 def test_what_cannot_work_is_refused_before_any_model_runs(work, fake, qwen, fault, options, message):

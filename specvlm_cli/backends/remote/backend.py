@@ -13,7 +13,7 @@ from specvlm_cli.backends.remote.flights import Flights, Outcome
 from specvlm_cli.backends.remote.replies import looks_broken_off
 from specvlm_cli.backends.remote.wire import Json
 from specvlm_cli.data.pictures import Picture
-from specvlm_cli.errors import RunError, UsageError
+from specvlm_cli.errors import RowError, RunError, UsageError
 from specvlm_cli.runtime.requests import Generate, Reply, Request, Result
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ class RemoteBackend(Backend):
     def trusts(self, request: Request, result: Result) -> bool:
         self._has_cached_results = True
         is_whole_turn = isinstance(request, Generate) and not request.stepwise
-        return not (is_whole_turn and isinstance(result, Reply) and looks_broken_off(result))
+        return not (is_whole_turn and isinstance(result, Reply) and looks_broken_off(request, result))
 
     def check(self, kinds: frozenset[type[Request]]) -> None:
         address, variable = self.address, self.address.key_variable
@@ -69,15 +69,17 @@ class RemoteBackend(Backend):
             shown = variable if is_name else "the variable that api_key_env names"
             raise UsageError(f"{self.model} needs a key; set {shown}")
         served = self.server.models()
-        if served and address.name not in served:
+        if served is None or (served and address.name not in served):
             try:
-                self.server.require_trial()  # some servers answer to any name
-            except RunError as error:
-                raise RunError(f"{error}; the server lists {', '.join(served[:MODELS_SHOWN])}") from None
+                self.server.try_out({})  # some servers answer to any name
+            except (RowError, RunError) as error:
+                listed = f"; the server lists {', '.join(served[:MODELS_SHOWN])}" if served else ""
+                raise RunError(f"{error}{listed}") from None
 
     def run(self, requests: Sequence[Request]) -> Generator[Batch]:
         _ = self.data_url  # made once, before the threads need it
-        self.server.has_answered |= self._has_cached_results  # then only the rows that always fail are left
+        # With cached results, only the rows that always fail may be left.
+        self.server.breaker.has_answered |= self._has_cached_results
         return Flights(self, self.server, self.answer, self.options.concurrency or 1).run(requests)
 
     def image_url(self, picture: Picture) -> Json:

@@ -8,7 +8,7 @@ from specvlm_cli.backends.remote.backend import RemoteBackend
 from specvlm_cli.backends.remote.flights import Outcome, one_by_one
 from specvlm_cli.backends.remote.replies import reply_of
 from specvlm_cli.backends.remote.wire import Json, messages, text_of
-from specvlm_cli.errors import ContextError, UsageError
+from specvlm_cli.errors import ContextError, RowError, UsageError
 from specvlm_cli.runtime.requests import Chat, Generate, Message, Reply, Request, Result
 
 SMALLEST_CONTEXT = 256
@@ -65,7 +65,10 @@ class OpenAIBackend(RemoteBackend):
             "messages": messages(_extended(chat, _PADDING), self.image_url),
             "max_completion_tokens": 16,
         }
-        counts = self.server.complete(body | longer, lambda completion: completion.counts)
+        try:
+            counts = self.server.complete(body | longer, lambda completion: completion.counts)
+        except RowError:  # a server that refuses the longer one does not cut
+            return
         self.server.unstored.put(counts)
         if abs(counts[0] - reply.input_tokens) <= SLACK_TOKENS:
             self.server.unstored.put((reply.input_tokens, reply.output_tokens))

@@ -2,8 +2,8 @@
 
 import base64
 import time
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import unquote
@@ -18,6 +18,7 @@ from specvlm_cli.backends.remote.wire import Json
 from specvlm_cli.errors import RowError
 
 CONNECT_SECONDS = 5
+IDLE_SECONDS = 2  # uvicorn closes an idle connection after 5, perhaps just as we use it
 SECRET_CHARS = 12  # a shorter key is a placeholder, such as "none", which a reply may hold by right
 
 T = TypeVar("T")
@@ -25,6 +26,30 @@ T = TypeVar("T")
 
 class _Envelope(msgspec.Struct):
     error: Any = None
+
+
+class _TimedBody(httpx2.SyncByteStream):
+    """The client's timeout is for each read, which a server can put off for ever with spaces."""
+
+    def __init__(self, body: Any, deadline: float) -> None:
+        self._body, self._deadline = body, deadline
+
+    def __iter__(self) -> Iterator[bytes]:
+        for chunk in self._body:
+            if time.monotonic() > self._deadline:
+                raise httpx2.ReadTimeout("past the deadline")
+            yield chunk
+
+    def close(self) -> None:
+        self._body.close()
+
+
+def _start_clock(request: httpx2.Request) -> None:
+    request.extensions["deadline"] = time.monotonic() + request.extensions["timeout"]["read"]
+
+
+def _keep_to_deadline(response: httpx2.Response) -> None:
+    response.stream = _TimedBody(response.stream, response.request.extensions["deadline"])
 
 
 class Connection:
@@ -36,12 +61,18 @@ class Connection:
         basic = base64.b64encode(login.encode()).decode()
         passwords = (text.partition(":")[2] for text in (login, address.login))
         self._secrets = [secret for secret in (key, basic, *passwords) if secret]
-        transport = httpx2.HTTPTransport(uds=str(socket), limits=httpx2.Limits(max_connections=None))
+        limits = httpx2.Limits(max_connections=None, keepalive_expiry=IDLE_SECONDS)
+        http = openai.DefaultHttpxClient(
+            limits=limits,
+            transport=httpx2.HTTPTransport(uds=str(socket), limits=limits) if socket else None,
+            event_hooks={"request": [_start_clock], "response": [_keep_to_deadline]},
+            trust_env=not socket,
+        )
         self._client = openai.OpenAI(
             api_key="unused",  # or the client would take one from the environment
             base_url=address.url,
             max_retries=0,
-            http_client=httpx2.Client(transport=transport, trust_env=False) if socket else None,
+            http_client=http,
         )
         # The client also takes an organization, a project and custom headers from the environment.
         withheld = () if address.key_variable else set(self._client.default_headers) - {"Content-Type"}
@@ -59,38 +90,24 @@ class Connection:
         content = self._masked(self._content(url, body, seconds, headers), SECRET_CHARS) or "null"
         try:
             if content.lstrip().startswith("{") and msgspec.json.decode(content, type=_Envelope).error:
-                raise Fault.of(200, self._masked(content), {})
+                raise Fault.of(200, content, {}, self._masked)
             return msgspec.json.decode(content, type=form)
         except msgspec.DecodeError:
             sent = quoted(self._masked(content))
             raise RowError(f"{self.model} sent something other than a chat completion: {sent}") from None
 
-    def close(self) -> None:
-        self._client.close()
-
     def _content(self, url: str, body: Json | None, seconds: float, headers: Mapping[str, str]) -> str:
-        """The client's timeout is for each read, which a server can put off for ever with spaces."""
-        deadline = time.monotonic() + seconds
         options: openai.RequestOptions = {
             "headers": {**self._headers, **headers},
-            "timeout": openai.Timeout(seconds, connect=CONNECT_SECONDS),
+            "timeout": openai.Timeout(max(seconds, 0.01), connect=CONNECT_SECONDS),
         }
+        send: Any = self._client.get if body is None else partial(self._client.post, body=body)
         try:
-            response: Any = (
-                self._client.get(url, cast_to=httpx2.Response, options=options)
-                if body is None
-                else self._client.post(url, cast_to=httpx2.Response, options=options, body=body, stream=True)
-            )
-            with closing(response):
-                content = bytearray()
-                for chunk in response.iter_bytes():
-                    if time.monotonic() > deadline:
-                        raise Fault(TIMED_OUT)
-                    content += chunk
+            content: bytes = send(url, cast_to=bytes, options=options)
             return content.decode(errors="replace")
         except openai.APIStatusError as error:
             raise Fault.of(
-                error.status_code, self._masked(error.response.text), error.response.headers
+                error.status_code, error.response.text, error.response.headers, self._masked
             ) from None
         except (openai.APIConnectionError, httpx2.HTTPError) as error:
             cause = error if isinstance(error, httpx2.HTTPError) else error.__cause__ or error

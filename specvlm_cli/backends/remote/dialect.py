@@ -34,13 +34,13 @@ def refusal_in(fault: Fault, sent: Json) -> Refusal | None:
     """The field that the request could do without. A value out of range is the user's to change."""
     if fault.status not in (400, 422) or fault.is_too_long:
         return None
-    named = re.findall(r"\w+", fault.said)
+    named = re.findall(r"\w+", fault.message)
     limits = [name for name in named if name in LIMITS] if sent.keys() >= {*LIMITS} else []
     spare = [*limits, *(name for name in SAMPLING if name in named)]
     if fault.param in SAMPLING or (fault.param in LIMITS and sent.keys() >= {*LIMITS}):
         spare.insert(0, str(fault.param))
     name = next((name for name in spare if name in sent), None)
-    if name is None or (sent[name] and _OUT_OF_RANGE.search(fault.said)):
+    if name is None or (sent[name] and _OUT_OF_RANGE.search(fault.message)):
         return None
     return _refusal(name, sent[name])
 

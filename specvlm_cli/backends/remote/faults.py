@@ -1,7 +1,7 @@
 """One failed attempt, read from any provider's form of error, and what it means for the run."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
@@ -32,12 +32,14 @@ _DELAY = re.compile(r"""(?:retryDelay["': ]+|retry in )(\d+(?:\.\d+)?)s""", re.I
 class Fault(Exception):
     status: int
     said: str = ""  # fit to be shown
+    message: str = ""  # this and the body may hold a secret
     body: str = ""
     param: str | None = None
     delay: float | None = None  # in seconds, where the server asks for one
+    is_final: bool = False  # not worth a retry, whatever its kind
 
     @classmethod
-    def of(cls, status: int, body: str, headers: Mapping[str, str]) -> Self:
+    def of(cls, status: int, body: str, headers: Mapping[str, str], masked: Callable[[str], str]) -> Self:
         """The error may be in an array, under `error` or at the top. In a 200, its `code` is the status."""
         error: Any = body
         with suppress(msgspec.DecodeError):
@@ -47,8 +49,15 @@ class Fault(Exception):
         fields = error if isinstance(error, dict) else {}
         if status == 200:
             status = int(code) if (code := str(fields.get("code"))).isdecimal() else 500
-        said = quoted(str(fields.get("message") or fields.get("detail") or error))
-        return cls(status, said, body, fields.get("param"), _delay(body, headers))
+        message = str(fields.get("message") or fields.get("detail") or error)
+        return cls(
+            status,
+            quoted(masked(message)),
+            message[:QUOTED_CHARS],
+            body,
+            fields.get("param"),
+            _delay(body, headers),
+        )
 
     @property
     def is_too_long(self) -> bool:
@@ -86,7 +95,7 @@ class Fault(Exception):
             remedy = f"set {variable} to a valid key" if variable else "name it with --pool to send it a key"
             return RunError(f"{told}; {remedy}")
         if status == 402 or (
-            status in (400, 429) and _SPENT.search(self.said if status == 400 else self.body)
+            status in (400, 429) and _SPENT.search(self.message if status == 400 else self.body)
         ):
             return RunError(f"{told}; the quota is spent, and once it is renewed {RESUME}")
         if status == 429:

@@ -46,9 +46,10 @@ class Flights:
     def run(self, requests: Sequence[Request]) -> Generator[Batch]:
         """Before a failure or --max-cost stops it, it collects the replies under way: they are paid for."""
         waiting, flying, started = iter(_grouped(requests)), 0, time.monotonic()
+        breaker = self._server.breaker
         while True:
-            is_early = self._server.failures or time.monotonic() - started < FIRST_WAVE_SECONDS
-            most = min(self._most, FIRST_WAVE) if is_early and not self._server.has_answered else self._most
+            is_early = breaker.failures or time.monotonic() - started < FIRST_WAVE_SECONDS
+            most = min(self._most, FIRST_WAVE) if is_early and not breaker.has_answered else self._most
             for group in islice(waiting, max(0, most - flying)):
                 # As a daemon, so that Ctrl-C waits for none.
                 Thread(target=self._fly, args=(group,), daemon=True).start()

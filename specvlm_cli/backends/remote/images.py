@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from threading import Semaphore
@@ -16,6 +17,7 @@ from specvlm_cli.data.pictures import Picture
 JPEG_QUALITIES = (92, 85, 75, 60, 40)
 URLS_KEPT = 16  # every call on a picture sends it again
 
+_MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")  # of a JPEG's segment, or of its end
 _decoding = Semaphore(2)  # so memory follows what is sent, however many requests are in flight
 
 
@@ -93,11 +95,11 @@ def _url(format: str, content: bytes) -> str:
 
 
 def _without_metadata(jpeg: bytes) -> bytes:
-    """Drops comments and application segments, where a photo says where it was taken. The pixels stay."""
+    """Drops what may say where a photo was taken: comments, application segments and all after its end."""
     kept, start = [jpeg[:2]], 2
-    while jpeg[start] == 0xFF and (marker := jpeg[start + 1]) not in (0xDA, 0xFF):  # up to the first scan
-        end = start + 2 + int.from_bytes(jpeg[start + 2 : start + 4])
-        if marker <= 0xE0 or marker == 0xEE:  # JFIF's and Adobe's segments name the colour space
-            kept.append(jpeg[start:end])
+    while (found := _MARKER.search(jpeg, start)) and (marker := found[0][1]) != 0xD9:
+        end = found.end() + int.from_bytes(jpeg[found.end() : found.end() + 2])
+        is_needed = marker <= 0xE0 or marker == 0xEE  # JFIF's and Adobe's segments name the colour space
+        kept.append(jpeg[start : end if is_needed else found.start()])
         start = end
-    return b"".join([*kept, jpeg[start:]])
+    return b"".join([*kept, jpeg[start : found.end() if found else None]])

@@ -2,20 +2,22 @@
 
 import re
 
-from specvlm_cli.backends.remote.wire import Completion, without_breaks
+from specvlm_cli.backends.remote.wire import Completion, text_of, without_breaks
 from specvlm_cli.errors import RowError
-from specvlm_cli.runtime.requests import Reply
+from specvlm_cli.runtime.requests import Reply, Request
 
 _MARKED_ANSWER = re.compile(r"\\boxed\{.*\}|</answer>|\banswer\b\W*(is\W+|:\W*)\w", re.IGNORECASE | re.DOTALL)
 _OPEN_END = re.compile(r"[\w,;:=+(\[{\\-]")
-SHORT_ANSWER_WORDS = 3
+_DANGLING = re.compile(r"(,|\s(and|or|the|a|an|of|to|is|are|was|were|with|than|that))$")
+# The most words that an unmarked answer has: where a marked one was asked for, and otherwise.
+TERSE_WORDS, PHRASE_WORDS = 3, 12
 
 
 def reply_of(model: str, completion: Completion, may_be_empty: bool = False) -> Reply:
     """Reasoning that the server took out goes back into think tags."""
     choice = completion.choices[0]
     text, thought, truncated = choice.message.text, choice.message.thought, choice.is_cut_off
-    if choice.message.refusal or choice.finish_reason in ("content_filter", "refusal"):
+    if choice.message.refusal or choice.is_filtered:
         raise RowError(f"{model} refused: {choice.message.refusal or 'its content filter stopped the reply'}")
     if truncated and not (text or thought):
         raise RowError(f"{model} spent its tokens on hidden reasoning; raise --max-new-tokens")
@@ -33,12 +35,16 @@ def reply_of(model: str, completion: Completion, may_be_empty: bool = False) -> 
     )
 
 
-def looks_broken_off(reply: Reply) -> bool:
+def looks_broken_off(request: Request, reply: Reply) -> bool:
     """Version 0.1 kept no finish_reason, so its replies are judged by their text."""
     if reply.ended_well or reply.truncated:
         return False
     text = reply.text.rpartition("</think>")[2].strip()
     if not text:
         return True
-    is_prose = len(text.split()) > SHORT_ANSWER_WORDS and not _MARKED_ANSWER.search(text)
-    return is_prose and bool(_OPEN_END.match(text[-1]))
+    if _MARKED_ANSWER.search(text) or not _OPEN_END.match(text[-1]):
+        return False
+    asks_for_mark = any("\\boxed" in text_of(message) for message in request.chat)
+    return len(text.split()) > (TERSE_WORDS if asks_for_mark else PHRASE_WORDS) or bool(
+        _DANGLING.search(text)
+    )

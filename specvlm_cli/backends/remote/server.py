@@ -5,36 +5,40 @@ import random
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from queue import SimpleQueue
-from threading import Lock
 from typing import TypeVar
 
 import msgspec
 
+from specvlm_cli.backends.remote.breaker import Breaker
 from specvlm_cli.backends.remote.connection import Connection
-from specvlm_cli.backends.remote.dialect import SAMPLING, Dialect, Refusal, refusal_in
-from specvlm_cli.backends.remote.faults import BROKEN_OFF, RESUME, TIMED_OUT, Fault
+from specvlm_cli.backends.remote.dialect import LIMITS, SAMPLING, Dialect, Refusal, refusal_in
+from specvlm_cli.backends.remote.faults import BROKEN_OFF, TIMED_OUT, Fault
 from specvlm_cli.backends.remote.images import blank_url
-from specvlm_cli.backends.remote.wire import Completion, Json
-from specvlm_cli.errors import ContextError, RowError, RunError
+from specvlm_cli.backends.remote.replies import reply_of
+from specvlm_cli.backends.remote.wire import Completion, Json, picture_part, shows_pictures
+from specvlm_cli.errors import ContextError, RowError
 
 RETRIES = 4
 FIRST_DELAY, LONGEST_DELAY = 0.5, 120.0  # seconds
-LOOKUP_SECONDS = 30
-FAILURES_IN_A_ROW = 10  # attempts, after which a trial request decides whether the run goes on
+LISTING_SECONDS = 30
 CHAT = "chat/completions"
 
+_TRIAL_FIELDS = (*LIMITS, "reasoning_effort", "chat_template_kwargs")
+
 T = TypeVar("T")
+Attempt = Callable[[float], T]  # given the seconds that are left
 
 logger = logging.getLogger(__name__)
 
 
-class Listed(msgspec.Struct):
+class _Listed(msgspec.Struct):
     id: str
 
 
 class _Listing(msgspec.Struct):
-    data: list[Listed]
+    data: list[_Listed]
 
 
 class Server:
@@ -44,42 +48,41 @@ class Server:
         self, connection: Connection, timeout: float, require_alive: Callable[[], None] = lambda: None
     ) -> None:
         self.model, self.timeout = connection.model, timeout
-        self.has_answered = False
-        self.failures = 0  # attempts in a row
+        self.require_alive = require_alive
+        self.breaker = Breaker(self.try_out)
         self.unstored: SimpleQueue[tuple[int, int]] = SimpleQueue()  # tokens paid for, in and out
         self._connection = connection
-        self.require_alive = require_alive
         self._dialect = Dialect(connection.address.url)
         self._said: set[str] = set()
-        self._on_trial = Lock()
-        self._has_passed_trial = False
-        self._last_failure = ""
-        self._outage: str | None = None
 
-    def models(self) -> list[str]:
-        """Empty if the server keeps no list, or keeps it from this key."""
+    def models(self) -> list[str] | None:
+        """Empty if the server keeps no list. None if it refuses the key, as Anthropic does a valid one."""
         try:
-            return [
-                model.id for model in self._connection.send("models", None, _Listing, LOOKUP_SECONDS).data
-            ]
+            return [each.id for each in self._connection.send("models", None, _Listing, LISTING_SECONDS).data]
         except Fault as fault:
             if fault.status < 0 or fault.status in (502, 503, 504):
                 raise fault.explained(self.model, self._connection.address) from None
-            if fault.status in (400, 401):  # Anthropic refuses a valid key here
-                self.require_trial()
+            return None if fault.status in (400, 401) else []
         except RowError:
-            pass
-        return []
+            return []
 
-    def offered(self, path: str, body: Json | None, form: type[T]) -> T | None:
-        """One try at an endpoint that the server may not have."""
-        with suppress(Fault, RowError):
-            return self._connection.send(path, body, form, self.timeout)
-        return None
+    def offered(self, path: str, body: Json, form: type[T]) -> T | None:
+        """At an endpoint that the server may not have. Only a busy server is asked again."""
+
+        def attempt(seconds: float) -> T | None:
+            try:
+                with suppress(RowError):
+                    return self._connection.send(path, body, form, seconds)
+            except Fault as fault:
+                if fault.status in (429, 502, 503, 504):
+                    raise
+            return None
+
+        return self._unguarded(attempt)
 
     def look_up(self, path: str, body: Json, form: type[T]) -> T:
         """At an endpoint that runs no model."""
-        return self._call(lambda seconds: self._connection.send(path, body, form, seconds), self.timeout)
+        return self._unguarded(partial(self._connection.send, path, body, form))
 
     def complete(
         self,
@@ -90,51 +93,84 @@ class Server:
         headers: Mapping[str, str] = {},
     ) -> T:
         """`read` raises RowError for a reply that is of no use."""
-        result = self._call(
-            lambda seconds: self._completed(path, body, read, seconds, headers), self.timeout + extra_seconds
-        )
-        self.has_answered, self.failures = True, 0
+        try:
+            attempt = partial(self._completed, path, body, read, headers)
+            result = self._guarded(attempt, body, self.timeout + extra_seconds)
+        except RowError as error:
+            if not isinstance(error, ContextError):
+                self.breaker.note_loss(error)
+            raise
+        self.breaker.note_success()
         return result
 
-    def require_trial(self) -> None:
-        with self._on_trial:
-            self._try_out()
+    def try_out(self, like: Json) -> None:
+        """A request that any working model answers: with a picture and the settings of the one given."""
+
+        def read(completion: Completion) -> tuple[int, int]:
+            if LIMITS[0] in like:
+                reply_of(self.model, completion)
+            return completion.counts
+
+        parts = [picture_part(blank_url()), {"type": "text", "text": "What colour is this?"}]
+        asked = [{"role": "user", "content": parts if shows_pictures(like) else "Say hello."}]
+        body = {"messages": asked, LIMITS[0]: 16} | {
+            name: like[name] for name in _TRIAL_FIELDS if name in like
+        }
+        self.unstored.put(self._unguarded(partial(self._completed, CHAT, body, read, {})))
 
     def say_once(self, notice: str) -> None:
         if notice not in self._said:
             self._said.add(notice)
             logger.warning("%s", notice)
 
-    def _call(self, attempt: Callable[[float], T], seconds: float) -> T:
+    def _unguarded(self, attempt: Attempt[T]) -> T:
         try:
-            return self._persist(attempt, seconds, guarded=True)
+            return self._persist(attempt, self.timeout)
         except Fault as fault:
-            if not fault.is_ambiguous:
-                raise fault.explained(self.model, self._connection.address) from None
-            self.require_trial()
-            remedy = "; raise its timeout" if fault.status == TIMED_OUT else ""
-            raise RowError(f"{fault.told_of(self.model)}, though it answers other requests{remedy}") from None
+            raise fault.explained(self.model, self._connection.address) from None
 
-    def _persist(self, attempt: Callable[[float], T], seconds: float, guarded: bool) -> T:
-        """`seconds` are for all attempts and the waits between them."""
-        retries = 0
-        while True:
-            if guarded:
-                self._guard()
-            started = time.monotonic()
+    def _guarded(self, attempt: Attempt[T], body: Json, seconds: float) -> T:
+        breaker = self.breaker
+
+        def counted(seconds: float) -> T:
+            breaker.guard(body)
             try:
                 return attempt(seconds)
             except RowError as error:
-                self._note_failure(str(error), counts=not isinstance(error, ContextError))
+                breaker.failures += not isinstance(error, ContextError)
                 raise
             except Fault as fault:
-                self._note_failure(fault.told_of(self.model), fault.status != 429 and not fault.is_too_long)
-                if fault.may_pass:
-                    self.require_alive()
+                if fault.status != 429 and not fault.is_too_long:
+                    breaker.failures += 1
+                    fault.is_final = breaker.has_passed and not breaker.has_answered
+                raise
+
+        try:
+            return self._persist(counted, seconds)
+        except Fault as fault:
+            if not fault.is_ambiguous:
+                raise fault.explained(self.model, self._connection.address) from None
+            breaker.guard(body, in_doubt=True)
+            remedy = "; raise its timeout" if fault.status == TIMED_OUT else ""
+            raise RowError(f"{fault.told_of(self.model)}, though it answers other requests{remedy}") from None
+
+    def _persist(self, attempt: Attempt[T], seconds: float) -> T:
+        """`seconds` are for all attempts and the waits between them."""
+        deadline, retries = time.monotonic() + seconds, 0
+        while True:
+            try:
+                return attempt(deadline - time.monotonic())
+            except Fault as fault:
+                if not fault.may_pass:
+                    raise
+                self.require_alive()
                 backoff = FIRST_DELAY * 2**retries * random.uniform(0.75, 1)
                 delay = backoff if fault.delay is None else max(0, fault.delay)
-                seconds -= time.monotonic() - started + delay
-                if not fault.may_pass or retries == RETRIES or delay > LONGEST_DELAY or seconds <= 0:
+                if (
+                    fault.is_final
+                    or retries == RETRIES
+                    or delay > min(LONGEST_DELAY, deadline - time.monotonic())
+                ):
                     raise
                 trouble = "is limiting our rate" if fault.status == 429 else "failed to answer"
                 self.say_once(f"{self.model} {trouble}; waiting, then trying again")
@@ -146,8 +182,8 @@ class Server:
         path: str,
         body: Json,
         read: Callable[[Completion], T],
-        seconds: float,
         headers: Mapping[str, str],
+        seconds: float,
     ) -> T:
         completion = self._send(path, {"model": self._connection.address.name, **body}, seconds, headers)
         try:
@@ -161,10 +197,13 @@ class Server:
     def _send(self, path: str, body: Json, seconds: float, headers: Mapping[str, str]) -> Completion:
         """A field counts as refused only once the request has gone through without it."""
         suspected: set[Refusal] = set()
+        deadline = time.monotonic() + seconds
         while True:
             sent = self._dialect.adapted(body, suspected)
             try:
-                completion = self._connection.send(path, sent, Completion, seconds, headers)
+                completion = self._connection.send(
+                    path, sent, Completion, deadline - time.monotonic(), headers
+                )
                 break
             except Fault as fault:
                 if not (refusal := refusal_in(fault, sent)) or refusal in suspected:
@@ -174,43 +213,3 @@ class Server:
         for name in {name for name, _ in suspected} & {*SAMPLING}:
             self.say_once(f"{self.model} refuses our {name}, so it samples in its own way")
         return completion
-
-    def _note_failure(self, told: str, counts: bool) -> None:
-        if counts:
-            self.failures, self._last_failure = self.failures + 1, told
-
-    def _guard(self) -> None:
-        """While one thread holds a trial, the others wait for its outcome."""
-        with self._on_trial:
-            if self.failures >= FAILURES_IN_A_ROW and not self._outage:
-                if self._has_passed_trial and not self.has_answered:
-                    self._outage = self._fails_all(self._last_failure)
-                self._try_out()
-                self._has_passed_trial, self.failures = True, 0
-            if self._outage:
-                raise RunError(self._outage)
-
-    def _try_out(self) -> None:
-        """Asks what any working VLM can answer, and raises RunError if this one cannot."""
-        if not self._outage:
-            parts = [{"type": "image_url", "image_url": {"url": blank_url()}}, {"type": "text", "text": "Hi"}]
-            body = {"messages": [{"role": "user", "content": parts}], "max_completion_tokens": 16}
-            failures = self.failures
-            try:
-                counts = self._persist(
-                    lambda seconds: self._completed(CHAT, body, lambda reply: reply.counts, seconds, {}),
-                    self.timeout,
-                    guarded=False,
-                )
-                self.unstored.put(counts)
-                self.failures = min(failures, self.failures)
-                return
-            except Fault as fault:
-                error = fault.explained(self.model, self._connection.address)
-            except RowError as unusable:
-                error = unusable
-            self._outage = str(error) if isinstance(error, RunError) else self._fails_all(str(error))
-        raise RunError(self._outage)
-
-    def _fails_all(self, last: str) -> str:
-        return f"every request fails: {last}; check the model's settings and its server, and {RESUME}"

@@ -15,7 +15,8 @@ Json = dict[str, Any]
 ImageUrl = Callable[[Picture], Json]
 
 CUT_OFF = ("length", "model_length", "max_tokens")  # as `finish_reason`
-ENDED = ("stop", "eos", "eos_token", "end_turn", "stop_sequence", "tool_calls", "content_filter", "refusal")
+ENDED = ("stop", "eos", "eos_token", "end_turn", "stop_sequence", "tool_calls")
+FILTERED = ("content_filter", "refusal")  # Gemini adds its reason to the first
 
 # A server gives no way to mark text as plain, so what looks like a control token gets an invisible break.
 # Tags that models write themselves, such as <think>, <tool_call> and the box markers, are left whole.
@@ -79,7 +80,11 @@ class Choice(Struct):
     @property
     def is_broken(self) -> bool:
         """As after `abort` or `error`, which come with status 200 and the text so far."""
-        return str(self.finish_reason).lower() not in (*ENDED, *CUT_OFF)
+        return not self.is_filtered and str(self.finish_reason).lower() not in (*ENDED, *CUT_OFF)
+
+    @property
+    def is_filtered(self) -> bool:
+        return str(self.finish_reason).startswith(FILTERED)
 
 
 class PromptToken(Struct):
@@ -110,6 +115,16 @@ class Completion(Struct):
 
 def messages(chat: Chat, image_url: ImageUrl) -> list[Json]:
     return [{"role": message.role, "content": _content(message, image_url)} for message in chat]
+
+
+def picture_part(url: str) -> Json:
+    return {"type": "image_url", "image_url": {"url": url}}
+
+
+def shows_pictures(body: Json) -> bool:
+    """Only a message with a picture has a list of parts."""
+    in_chat = any(isinstance(message["content"], list) for message in body.get("messages", ()))
+    return in_chat or bool(body.get("content_parts"))
 
 
 def text_of(message: Message) -> str:

@@ -16,6 +16,11 @@ _ALIASES = {
     "-q": "--quantization",
     "-n": "--nnodes",
 }
+# vLLM would take the start of one of these for the whole, and we would not notice.
+_READ_BY_US = (
+    *(f"--{kind}-parallel-size" for kind in ("tensor", "pipeline", "data")),
+    *("--host", "--port", "--uds", "--api-key", "--served-model-name", "--headless", "--config"),
+)
 # These would open the server to others, hide it from us, or hide settings from the cache key.
 _OURS = re.compile(
     r"--(host|port|uds|grpc.*|api-key|ssl-.*|model|served-model-name|headless|config|root-path)"
@@ -34,7 +39,7 @@ class Arguments:
         self.given = list(given)
         self._values: dict[str, list[str]] = {}
         for word in given:
-            if re.match(r"--?[a-z]", word):
+            if re.match(r"--?[A-Za-z]", word):
                 flag, equals, value = word.partition("=")
                 flag = _ALIASES.get(flag, flag.replace("_", "-"))
                 values = self._values[flag] = [value] if equals else []
@@ -42,6 +47,8 @@ class Arguments:
                     raise UsageError(
                         f"the vllm_args of {model} must list {flag.split()[0]} and its value apart"
                     )
+                if flag[:2] == "--" and any(each != flag and each.startswith(flag) for each in _READ_BY_US):
+                    raise UsageError(f"the vllm_args of {model} must spell {flag} out")
                 if _OURS.fullmatch(flag):
                     raise UsageError(
                         f"the vllm_args of {model} may not hold {flag}; serve it yourself for that"

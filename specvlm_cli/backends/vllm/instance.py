@@ -15,10 +15,11 @@ from specvlm_cli.backends.local.fit import Fit
 from specvlm_cli.backends.local.vision import fitted, is_fitted
 from specvlm_cli.backends.remote.images import blank_url, lossless_url, once_per_picture
 from specvlm_cli.backends.remote.server import Server
+from specvlm_cli.backends.remote.wire import picture_part
 from specvlm_cli.backends.vllm.arguments import Arguments
 from specvlm_cli.backends.vllm.placement import Placement
 from specvlm_cli.backends.vllm.process import Process
-from specvlm_cli.backends.vllm.served_format import RENDER, Rendered, picture_part, rendering
+from specvlm_cli.backends.vllm.served_format import RENDER, Rendered, rendering
 from specvlm_cli.backends.vllm.token_endpoint import TokenEndpoint
 from specvlm_cli.data.pictures import Picture
 from specvlm_cli.data.pixels import stated_size
@@ -59,13 +60,15 @@ class Instance:
         self._process = Process(blueprint.name, command, variables, resources.store.logs)
         self.server = Server(self._process.connection, blueprint.options.timeout, self._process.require_alive)
         self._format = ChatFormat(blueprint)
+        # On a CPU, a request waits for those beside it.
+        others = 0 if fit.hardware.is_card else (blueprint.options.concurrency or 1) - 1
         self.endpoint = TokenEndpoint(
             self.server,
             self._format,
             once_per_picture(self._data_url),
             partial(len, self._format.tokenizer),
             arguments.replicas,
-            SECONDS_PER_TOKEN,
+            lambda tokens: others * self.server.timeout + SECONDS_PER_TOKEN * tokens,
         )
 
     def wait_until_ready(self) -> None:

@@ -96,7 +96,7 @@ class Process:
         """What is left of a dead server is killed, so that no request waits for it."""
         with self._examining:
             if not self._death:
-                if self._server.poll() is None and self._is_healthy(when_slow=True):
+                if self._server.poll() is None and any(self._is_healthy(when_slow=True) for _ in range(3)):
                     return
                 with suppress(subprocess.TimeoutExpired):  # its last words may be the cause
                     self._server.wait(GRACE_SECONDS)

@@ -10,7 +10,7 @@ from specvlm_cli.backends.local.families import Family
 from specvlm_cli.backends.prompting import PromptFormat, TemplateRefusal
 from specvlm_cli.backends.remote.images import blank_url
 from specvlm_cli.backends.remote.server import Server
-from specvlm_cli.backends.remote.wire import Completion, Json, with_breaks
+from specvlm_cli.backends.remote.wire import Completion, Json, picture_part, with_breaks
 from specvlm_cli.backends.vllm import token_endpoint
 from specvlm_cli.data.pictures import Picture
 from specvlm_cli.errors import RowError
@@ -52,10 +52,6 @@ def rendering(parts: list[Json]) -> Json:
     return {"messages": [{"role": "user", "content": parts}], "mm_payload": "none"}
 
 
-def picture_part(url: str) -> Json:
-    return {"type": "image_url", "image_url": {"url": url}}
-
-
 def vocabulary_of(server: Server) -> int | None:
     """The tokenizer's size, which is the first id that has no text."""
 
@@ -91,7 +87,12 @@ class ServedFormat(PromptFormat):
         question, url = "What is 1 + 1?", blank_url()
         asked = rendering([picture_part(url), {"type": "text", "text": question}])
         rendered = server.offered(RENDER, asked | {"chat_template_kwargs": arguments}, Rendered)
-        if not rendered or len(rendered.pictures) != 1:
+        # A proxy may pass on only what is under /v1.
+        if (
+            not rendered
+            or len(rendered.pictures) != 1
+            or not server.offered("/tokenize", {"prompt": question}, _Tokenized)
+        ):
             return None
         ((commonest, _),) = Counter(rendered.token_ids[rendered.pictures[0]]).most_common(1)
         try:

@@ -33,14 +33,14 @@ class TokenEndpoint:
         data_url: Callable[[Picture], str],
         vocabulary: Callable[[], int],
         replicas: int = 1,
-        seconds_per_token: float = 0,
+        extra_seconds: Callable[[int], float] = lambda tokens: 0,
     ) -> None:
         self._server, self._model = server, server.model
         self._format = format
         self._data_url = data_url
         self._vocabulary = vocabulary
         self._replicas = replicas
-        self._seconds_per_token = seconds_per_token
+        self._extra_seconds = extra_seconds  # beyond the timeout, for a reply of so many tokens
         self._growth: dict[str, int] = {key_of([]): 0}  # the tokens that pictures add, by their key
 
     def answer(self, requests: Sequence[Request]) -> Iterator[Outcome]:
@@ -148,5 +148,5 @@ class TokenEndpoint:
         body = {"token_ids": ids, "content_parts": parts, "sampling_params": sampling, **fields}
         # Each replica has its own prefix cache, so a picture always goes to the same one.
         rank = {"X-data-parallel-rank": str(int(key, 16) % self._replicas)} if self._replicas > 1 else {}
-        extra_seconds = self._seconds_per_token * sampling["max_tokens"]
+        extra_seconds = self._extra_seconds(sampling["max_tokens"])
         return self._server.complete(body, note_growth, PATH, extra_seconds, rank)
