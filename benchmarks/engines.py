@@ -65,7 +65,7 @@ def main(charts: int = 4, edge: int = 1024) -> None:
     with (
         TemporaryDirectory() as scratch,
         mock.patch.dict("os.environ", VLLM_SERVER_DEV_MODE="1"),  # which lets us empty its caches
-        served(MODEL, Path(scratch, "log"), *flags, "--enable-scale-out") as url,
+        served(MODEL, Path(scratch, "log"), *flags, "--enable-scale-out", "--block-size=32") as url,
     ):
         model = f"vllm:{MODEL}@{url}/v1"
         compare(ours, measure("vLLM, token ids", model, shown))

@@ -135,7 +135,7 @@ def test_a_table_keeps_its_model_on_transformers(work, fake, pool):
     ("fault", "options", "message"),
     [
         ("", {"vllm_command": "nowhere/vllm"}, "no program nowhere/vllm; install it"),
-        ("old", {}, "is vLLM 0.11.2, and 0.34 or later is needed; install it"),
+        ("old", {}, "is vLLM 0.11.2, and 0.35 or later is needed; install it"),
         ("", {"vllm_command": "false"}, "tells no version"),
         ("", {"quantize": "int8"}, "name a quantized checkpoint"),
         ("", {"vllm_args": ["--port=80"]}, "may not hold --port"),

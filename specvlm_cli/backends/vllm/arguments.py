@@ -29,7 +29,7 @@ _OURS = re.compile(
 _PLACEMENT = re.compile(
     r"--((tensor|pipeline|data)-parallel-.*|distributed-executor-backend|nnodes|node-rank|master-(addr|port)"
     r"|(gpu|device)-memory-utilization|kv-cache-memory(-bytes)?|cpu-offload-gb|max-num-(seqs|batched-tokens)"
-    r"|api-server-count|(no-)?enforce-eager|.*-log(-.*)?)"
+    r"|block-size|encoder-cache-size|api-server-count|(no-)?enforce-eager|.*-log(-.*)?)"
 )
 _OTHER_HOSTS = re.compile(r"--(data-parallel-(address|backend)|nnodes|master-addr)")
 

@@ -26,6 +26,8 @@ from specvlm_cli.data.pixels import stated_size
 from specvlm_cli.errors import RunError
 
 SECONDS_PER_TOKEN = 0.5  # added to a reply's timeout, since we keep the server as busy as it can be
+# Of vision features that vLLM keeps. It needs them again where a picture ends in a prompt's last block.
+ENCODED_TOKENS = 32_768
 PROBE_SIZE = (2400, 1800)
 
 logger = logging.getLogger(__name__)
@@ -52,6 +54,7 @@ class Instance:
             *("--dtype", str(fit.dtype).removeprefix("torch."), "--max-model-len", "auto"),
             *("--max-num-seqs", str(resources.settings.batch_size), "--generation-config", "vllm"),
             *("--limit-mm-per-prompt", '{"video": 0, "audio": 0}', "--enable-scale-out"),
+            *("--encoder-cache-size", str(ENCODED_TOKENS)),
             *model_flags(blueprint),
             *placement.flags,
             *arguments.given,  # last, so that they win

@@ -62,7 +62,7 @@ class VllmBackend(RemoteBackend):
             return TokenEndpoint(self.server, format, self.data_url, lambda: self._vocabulary)
         self.server.say_once(
             f"{self.model} takes no token ids, so each score pays for its image again; "
-            "serve it with vLLM 0.34 or later and --enable-scale-out"
+            "serve it with vLLM 0.35 or later and --enable-scale-out"
         )
         return self._chat
 

@@ -36,6 +36,7 @@ class Placement(NamedTuple):
         if not hardware.is_card:
             spare = max(budget / arguments.replicas - fit.weight_bytes, 0.1 * budget)
             flags += ["--kv-cache-memory-bytes", str(int(min(spare / 2, MOST_HOST_KV_BYTES)))]
+            flags += ["--block-size", "32"]  # only whole blocks are reused, and a CPU's are of 128 tokens
         variables = _visible_cards(device)
         if not arguments.spans_hosts:  # or its workers would talk over the machine's outer address
             variables |= {"VLLM_HOST_IP": "127.0.0.1"}

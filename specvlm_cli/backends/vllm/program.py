@@ -13,7 +13,7 @@ from specvlm_cli.backends.vllm.process import Process
 from specvlm_cli.errors import RunError, UsageError
 from specvlm_cli.runtime.store import Store
 
-OLDEST = (0, 34)  # the first whose token endpoint can rate a prompt after a cached prefix
+OLDEST = (0, 35)
 PATIENCE_SECONDS = 300
 
 # Those of our families that vLLM has had since OLDEST. Asking it about any other takes half a minute.
