@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export SPECVLM_CACHE ?= $(CURDIR)/cache
 
-.PHONY: install vllm demo test lint docs bench
+.PHONY: install vllm demo quick test lint docs bench
 
 install: .venv/.installed
 
@@ -18,12 +18,17 @@ vllm:
 demo: install
 	$(BIN)/specvlm evaluate examples/questions.jsonl --preset tiny --metric relaxed_accuracy
 
+# The tests that need no model, for use while editing.
+quick: install
+	$(BIN)/pytest -q -m "not slow"
+
 test: install
 	$(BIN)/pytest
 
 lint: install
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/mypy
 
 docs: install

@@ -10,17 +10,17 @@ from typing import Any
 import torch
 from transformers import AutoModelForImageTextToText
 
-from specvlm_cli.backends.local.blueprint import Blueprint
-from specvlm_cli.data.pictures import Picture
+from specvlm_cli.backends.local.checkpoint.spec import ModelSpec
+from specvlm_cli.data.images import ImageRef
 from specvlm_cli.data.tasks import Task
-from specvlm_cli.methods import experts, verdict
 from specvlm_cli.methods.calls import direct_request
-from specvlm_cli.runtime.requests import (
-    Asking,
+from specvlm_cli.methods.speculative_verdict import algorithm
+from specvlm_cli.requests import (
+    Calls,
     Chat,
     Generate,
+    IfCached,
     Likelihood,
-    Peek,
     Reply,
     Request,
     Score,
@@ -32,7 +32,7 @@ from specvlm_cli.settings import Settings
 
 class PlainModel:
     def __init__(self, folder: Path, name: str, settings: Settings, device: torch.device) -> None:
-        self.processor = Blueprint(name, folder, settings.for_model(name), trust_remote_code=False).processor
+        self.processor = ModelSpec(name, folder, settings.for_model(name), trust_remote_code=False).processor
         self.model = AutoModelForImageTextToText.from_pretrained(
             folder, dtype=settings.dtype, device_map=device
         )
@@ -51,15 +51,15 @@ class PlainModel:
         return Reply(self.processor.decode(ids, skip_special_tokens=True), output_tokens=len(ids))
 
     @torch.inference_mode()
-    def see(self, picture: Picture) -> None:
+    def see(self, image: ImageRef) -> None:
         """One vision encode and one prefill."""
-        float(self.model(**self._inputs((user(picture),)), logits_to_keep=1).logits.max())
+        float(self.model(**self._inputs((user(image),)), logits_to_keep=1).logits.max())
 
     def _inputs(self, chat: Chat) -> Any:
         def content(part: object) -> dict[str, object]:
             return (
                 {"type": "image", "image": part.load()}
-                if isinstance(part, Picture)
+                if isinstance(part, ImageRef)
                 else {"type": "text", "text": part}
             )
 
@@ -79,7 +79,7 @@ def authors_way(task: Task, settings: Settings, models: Mapping[str, PlainModel]
     """Batch 1, and a full image pass for each of the k answers, k^2 NLLs, m drafts and the verdict."""
     scored = 0
 
-    def drive(method: Asking[None]) -> None:
+    def drive(method: Calls[None]) -> None:
         nonlocal scored
         results: Any = None
         while True:
@@ -88,12 +88,13 @@ def authors_way(task: Task, settings: Settings, models: Mapping[str, PlainModel]
             except StopIteration:
                 return
             results = [
-                None if isinstance(each, Peek) else models[each.model].answer(each) for each in requests
+                None if isinstance(each, IfCached) else models[each.model].answer(each) for each in requests
             ]
             scored += sum(isinstance(request, Score) for request in requests)
 
-    for stage in (experts.score, experts.draft, verdict.decide):
-        drive(stage(task, settings))
+    drive(algorithm.score(task, settings, can_score=lambda model: True))
+    drive(algorithm.draft(task, settings))
+    drive(algorithm.verdict(task, settings))
     # Our method skips an answer that it has scored already; theirs scores it again.
     answers = [candidate["answer"] or "?" for candidate in task.record["candidates"]]
     pairs = [(scorer, answer) for answer in answers for scorer in settings.pool]

@@ -8,10 +8,10 @@ from tempfile import TemporaryDirectory
 import typer
 
 from benchmarks.timing import seconds
-from specvlm_cli.configuration import load_settings
-from specvlm_cli.data.pictures import Picture
-from specvlm_cli.pipeline import Pipeline
-from specvlm_cli.runtime.requests import Generate, ask, user
+from specvlm_cli.data.images import ImageRef
+from specvlm_cli.pipeline.pipeline import Pipeline
+from specvlm_cli.requests import Generate, ask, user
+from specvlm_cli.settings.loading import load_settings
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 CHART = Path(__file__).parent.parent / "examples" / "charts" / "fruit.png"
@@ -20,19 +20,19 @@ MEDIAN_TOKENS, SIGMA = 60, 0.6
 
 def decode(lengths: list[int], batch_size: int, cache: str) -> tuple[float, float]:
     """Tokens a second, and tokens a decoding step."""
-    picture = Picture.from_file(CHART)
+    image = ImageRef.from_file(CHART)
     with Pipeline(load_settings(preset="tiny", batch_size=batch_size, cache=cache)) as pipeline:
 
         def write(question: str, length: int) -> Generate:
-            return Generate(MODEL, (user(picture, f"{question} (batch size {batch_size})"),), length)
+            return Generate(MODEL, (user(image, f"{question} (batch size {batch_size})"),), length)
 
         pipeline.runner.complete("warm-up", [ask(write("Hello.", 1))])
-        pipeline.runner.backend(MODEL)._engine.vocabulary.ends = set()  # so each reply runs to its length
+        pipeline.runner.models[MODEL]._engine.vocabulary.ends = set()  # so each reply runs to its length
         replies = [ask(write(f"Describe bar {number}.", length)) for number, length in enumerate(lengths)]
         taken = seconds(lambda: pipeline.runner.complete("draft", replies))
-        assert pipeline.tally.output_tokens == sum(lengths) + 1
+        assert pipeline.stats.output_tokens == sum(lengths) + 1
     decoded = sum(lengths) - len(lengths)  # a reply's first token comes from its prefill
-    return sum(lengths) / taken, decoded / pipeline.tally.decode_steps
+    return sum(lengths) / taken, decoded / pipeline.stats.decode_steps
 
 
 def main(replies: int = 48, batch_size: int = 8, alone: int = 4) -> None:

@@ -14,11 +14,11 @@ from urllib.request import urlopen
 import typer
 
 from specvlm_cli.backends.vllm.served_format import ServedFormat
-from specvlm_cli.configuration import load_settings
-from specvlm_cli.data.pictures import Picture
-from specvlm_cli.pipeline import Pipeline
-from specvlm_cli.runtime.requests import Generate, Request, Result, Score, ask, assistant, user
-from tests.real_vllm import PROGRAM, served
+from specvlm_cli.data.images import ImageRef
+from specvlm_cli.pipeline.pipeline import Pipeline
+from specvlm_cli.requests import Generate, Request, Result, Score, ask, assistant, user
+from specvlm_cli.settings.loading import load_settings
+from tests.support.real_vllm import PROGRAM, served
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 CHARTS = sorted((Path(__file__).parent.parent / "examples" / "charts").glob("*.png"))
@@ -28,7 +28,7 @@ ANSWERS = ("72", "Cherries", "About 15 percent")
 
 def phases(model: str, charts: list[Path]) -> Iterator[tuple[str, list[Request]]]:
     """In the pipeline's order, so scores and drafts may reuse what the answers have left."""
-    chats = [(user(Picture.from_file(chart), asked),) for chart in charts for asked in QUESTIONS]
+    chats = [(user(ImageRef.from_file(chart), asked),) for chart in charts for asked in QUESTIONS]
     started = [(*chat, assistant("Answer:")) for chat in chats]
     yield "answers", [Generate(model, chat, 4) for chat in started]
     yield "scores", [Score(model, chat, answer) for chat in started for answer in ANSWERS]

@@ -5,7 +5,6 @@ The runner, the cache and the engine around them are the product's own.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 from unittest import mock
@@ -13,15 +12,17 @@ from unittest import mock
 import torch
 from transformers import Qwen2Config, Qwen2Model
 
-from specvlm_cli.backends.local import blueprint, fast, weights
-from specvlm_cli.backends.local.attention import IMPLEMENTATION
-from specvlm_cli.backends.local.blueprint import Blueprint
-from specvlm_cli.backends.local.fit import Fit
-from specvlm_cli.backends.local.hardware import return_memory
-from specvlm_cli.backends.local.vision import Features, Vision
-from specvlm_cli.data.pictures import Picture, Size
-from specvlm_cli.data.pixels import stated_size
-from tests.checkpoints.shapes import PUBLISHED, VOCABULARY
+from specvlm_cli.backends.families import LimitedByArea
+from specvlm_cli.backends.local.checkpoint import spec
+from specvlm_cli.backends.local.checkpoint.spec import ModelSpec
+from specvlm_cli.backends.local.device import weights
+from specvlm_cli.backends.local.device.fit import DeviceFit
+from specvlm_cli.backends.local.device.hardware import return_memory
+from specvlm_cli.backends.local.engine import fast
+from specvlm_cli.backends.local.engine.attention import IMPLEMENTATION
+from specvlm_cli.backends.local.engine.vision import Features, Vision
+from specvlm_cli.data.images import ImageRef, Size
+from tests.support.checkpoints.shapes import PUBLISHED, VOCABULARY
 
 ENCODER_BYTES = 186_000  # at its peak, for each image token
 SHAPE_FIELDS = ("hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads", "head_dim")
@@ -30,8 +31,8 @@ SHAPE_FIELDS = ("hidden_size", "intermediate_size", "num_attention_heads", "num_
 class HollowModel:
     """Its weights are one block, and a prefill goes through one real decoder layer. It always says x."""
 
-    def __init__(self, fit: Fit) -> None:
-        self.config, self.dtype, self.device = fit.blueprint.config, fit.dtype, fit.hardware.device
+    def __init__(self, fit: DeviceFit) -> None:
+        self.config, self.dtype, self.device = fit.spec.config, fit.dtype, fit.hardware.device
         self.generation_config = SimpleNamespace(eos_token_id=None)
         shape = {name: getattr(self.config.text_config, name) for name in SHAPE_FIELDS}
         with torch.device("meta"):
@@ -40,7 +41,7 @@ class HollowModel:
         self._layer.set_attn_implementation(IMPLEMENTATION)
         rest = fit.on_device_bytes - sum(weight.nbytes for weight in self._layer.parameters())
         self._weights = torch.empty(rest, dtype=torch.uint8, device=self.device)
-        tokenizer = fit.blueprint.processor.tokenizer
+        tokenizer = fit.spec.processor.tokenizer
         self._logits = torch.zeros(len(tokenizer))
         self._logits[tokenizer.encode("x")] = 1
 
@@ -60,10 +61,10 @@ class HollowModel:
         pass
 
 
-class HollowBlueprint(Blueprint):
+class HollowSpec(ModelSpec):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.family = replace(self.family, spatial_positions=False)
+        self.family = LimitedByArea()  # with plain positions
 
     def weight_bytes(self, dtype: torch.dtype, quantize: str | None) -> int:
         return int(PUBLISHED[self.name].parameters * dtype.itemsize)
@@ -73,8 +74,8 @@ class HollowBlueprint(Blueprint):
 
 
 class HollowVision(Vision):
-    def _preprocess(self, picture: Picture) -> int:
-        return self._blueprint.image_tokens(stated_size(picture))
+    def _preprocess(self, image: ImageRef) -> int:
+        return self._spec.image_tokens(image.stated_size)
 
     def _encode(self, tokens: int) -> Features:
         torch.empty(tokens * ENCODER_BYTES, dtype=torch.uint8, device=self._model.device)
@@ -83,7 +84,7 @@ class HollowVision(Vision):
 
 
 class HollowWeights:
-    def on_device(self, fit: Fit) -> HollowModel:
+    def on_device(self, fit: DeviceFit) -> HollowModel:
         return HollowModel(fit)
 
     def leave_device(self, may_return: bool) -> None:
@@ -93,7 +94,7 @@ class HollowWeights:
 @contextmanager
 def hollow_models() -> Iterator[None]:
     with (
-        mock.patch.object(blueprint, "Blueprint", HollowBlueprint),
+        mock.patch.object(spec, "ModelSpec", HollowSpec),
         mock.patch.object(weights, "Weights", HollowWeights),
         mock.patch.object(fast, "Vision", HollowVision),
     ):

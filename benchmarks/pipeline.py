@@ -11,11 +11,11 @@ import typer
 from benchmarks.baseline import PlainModel, authors_way
 from benchmarks.serving import serve_seconds
 from benchmarks.timing import breakdown, run_command, seconds, write_rows
-from specvlm_cli.backends.local.checkpoint import Checkpoint
-from specvlm_cli.backends.local.hardware import Hardware
-from specvlm_cli.configuration import load_settings
+from specvlm_cli.backends.local.checkpoint.files import Checkpoint
+from specvlm_cli.backends.local.device.hardware import Hardware
 from specvlm_cli.data.reading import tasks_of
 from specvlm_cli.runtime.store import Store
+from specvlm_cli.settings.loading import load_settings
 
 EXAMPLES = Path(__file__).parent.parent / "examples" / "questions.jsonl"
 # The preset's own drafts repeat the short answers, which would give us a whole stage from the cache.
@@ -50,13 +50,13 @@ def main(
             name: PlainModel(folder, name, settings, hardware.device) for name, folder in folders.items()
         }
         tasks = list(tasks_of([*firsts, *(row for row in rows if row not in firsts)][:sample], settings))
-        pictures = list(dict.fromkeys(task.picture for task in tasks))
+        images = list(dict.fromkeys(task.image for task in tasks))
         baseline = seconds(lambda: [authors_way(task, settings, models) for task in tasks]) / len(tasks)
-        floor = seconds(lambda: [model.see(each) for each in pictures for model in models.values()]) / len(
-            pictures
+        floor = seconds(lambda: [model.see(each) for each in images for model in models.values()]) / len(
+            images
         )
         print(f"authors' way: {baseline:.1f} s a question, over {len(tasks)}")
-        print(f"floor: {floor:.1f} s a chart, over {len(pictures)}", flush=True)
+        print(f"floor: {floor:.1f} s a chart, over {len(images)}", flush=True)
         models.clear()
 
         for name, chosen in (("all questions", rows), ("one per chart", firsts[:singles])):

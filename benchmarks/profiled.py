@@ -11,10 +11,10 @@ from collections import defaultdict
 from typing import Any
 
 from specvlm_cli.backends.local.backend import LocalBackend
-from specvlm_cli.backends.local.passes import Passes
-from specvlm_cli.backends.local.vision import Vision
+from specvlm_cli.backends.local.engine.passes import Passes
+from specvlm_cli.backends.local.engine.vision import Vision
 from specvlm_cli.cli.app import main
-from specvlm_cli.runtime.tally import Tally
+from specvlm_cli.requests.stats import RunStats
 
 PARTS = {
     "loading": (LocalBackend, "move_in"),
@@ -41,6 +41,6 @@ def clock(part: str, owner: type, name: str) -> None:
 if __name__ == "__main__":
     for part, (owner, name) in PARTS.items():
         clock(part, owner, name)
-    summary = Tally.summary
-    Tally.summary = lambda self: summary(self) | {"spent": spent}  # type: ignore[method-assign]
+    summary = RunStats.summary
+    RunStats.summary = lambda self: summary(self) | {"spent": spent}  # type: ignore[method-assign]
     main()

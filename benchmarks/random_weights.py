@@ -20,18 +20,18 @@ from transformers import AutoConfig, AutoModelForImageTextToText
 
 from benchmarks.baseline import PlainModel, authors_way
 from benchmarks.timing import seconds
-from specvlm_cli.backends.base import Batch
 from specvlm_cli.backends.local.backend import LocalBackend
-from specvlm_cli.backends.local.hardware import Hardware, return_memory
+from specvlm_cli.backends.local.device.hardware import Hardware, return_memory
 from specvlm_cli.backends.registry import SCHEMES
-from specvlm_cli.configuration import load_settings
-from specvlm_cli.data.pictures import Picture
+from specvlm_cli.data.images import ImageRef
 from specvlm_cli.data.reading import tasks_of
-from specvlm_cli.pipeline import Pipeline
-from specvlm_cli.runtime.requests import Reply, Request
-from specvlm_cli.stages import COMMANDS
-from tests.checkpoints import build
-from tests.checkpoints.shapes import QWEN_7B
+from specvlm_cli.pipeline.pipeline import Pipeline
+from specvlm_cli.pipeline.stages import COMMANDS
+from specvlm_cli.requests import Reply, Request
+from specvlm_cli.requests.backend import Batch
+from specvlm_cli.settings.loading import load_settings
+from tests.support.checkpoints import build
+from tests.support.checkpoints.shapes import QWEN_7B
 
 POOL = [f"random:{number}" for number in range(5)]
 CAP_GIB = 22.3  # what a 24 GB card has free
@@ -104,7 +104,7 @@ def main(charts: int = 8, sample: int = 1, full_size: bool = torch.cuda.is_avail
 
         # One loaded model stands for all five, which cost the same and would not fit a card together.
         models = dict.fromkeys(POOL, PlainModel(Path(POOL[0]), POOL[0], settings, hardware.device))
-        models[POOL[0]].see(Picture.from_file(Path("0.png")))  # warms the device up
+        models[POOL[0]].see(ImageRef.from_file(Path("0.png")))  # warms the device up
         baseline = seconds(
             lambda: [authors_way(task, settings, models) for task in tasks_of(rows[:sample], settings)]
         )
@@ -116,15 +116,15 @@ def main(charts: int = 8, sample: int = 1, full_size: bool = torch.cuda.is_avail
 
         with Pipeline(settings) as pipeline:
             for model in POOL:  # a folder is hashed once in its life, and a Hub model never
-                pipeline.runner.backend(model).identity()
+                pipeline.runner.models[model].identity()
             taken = seconds(lambda: list(pipeline.run(COMMANDS["verdict"], tasks_of(rows, settings))))
-        assert not pipeline.tally.errors
+        assert not pipeline.stats.errors
 
     shape = "the 7B shape" if full_size else "a small shape"
     print(f"{hardware.device.type}, {settings.dtype}, {shape}, {(side // 28) ** 2} image tokens")
     print(f"authors' way: {baseline / sample:.2f} s a question, over {sample}")
     print(
-        f"specvlm: {len(rows)} questions in {taken:.1f} s with {pipeline.tally.model_loads} loads; "
+        f"specvlm: {len(rows)} questions in {taken:.1f} s with {pipeline.stats.model_loads} loads; "
         f"{baseline / sample * len(rows) / taken:.1f} times as fast"
     )
     if on_gpu:

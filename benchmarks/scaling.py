@@ -14,16 +14,16 @@ import typer
 from PIL import Image
 
 from benchmarks.timing import run_command, seconds, write_rows
-from specvlm_cli.configuration import load_settings
 from specvlm_cli.data.reading import tasks_of
-from specvlm_cli.pipeline import Pipeline
-from specvlm_cli.stages import COMMANDS
-from tests.checkpoints import build
+from specvlm_cli.pipeline.pipeline import Pipeline
+from specvlm_cli.pipeline.stages import COMMANDS
+from specvlm_cli.settings.loading import load_settings
+from tests.support.checkpoints import build
 
 PROMPT_TOKENS = (0, 12_000, 24_000)
 
 
-def picture(number: int) -> str:
+def image(number: int) -> str:
     Image.frombytes("RGB", (8, 8), random.Random(number).randbytes(192)).resize((56, 56)).save(
         f"{number}.png"
     )
@@ -31,14 +31,14 @@ def picture(number: int) -> str:
 
 
 def peak_mb(model: str, tokens: int) -> float:
-    source = write_rows(Path("rows.jsonl"), [{"image": picture(0), "question": "x" * tokens + "?"}])
+    source = write_rows(Path("rows.jsonl"), [{"image": image(0), "question": "x" * tokens + "?"}])
     options = f"--pool={model}", "--max-new-tokens=4", "--device=cpu", "--dtype=float32", "--cache=cache"
     return run_command("score", source, *options)["peak_mb"]
 
 
 def window_seconds(model: str, window: int, windows: int) -> list[float]:
     settings = load_settings(pool=[model], max_new_tokens=4, cache="cache", device="cpu")
-    rows = [{"image": picture(number), "question": "What?"} for number in range(1 + window * windows)]
+    rows = [{"image": image(number), "question": "What?"} for number in range(1 + window * windows)]
     with Pipeline(settings) as pipeline:
 
         def run(some: list[dict[str, str]]) -> None:

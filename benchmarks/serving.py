@@ -13,13 +13,13 @@ from pathlib import Path
 import msgspec
 
 from benchmarks.timing import seconds
-from specvlm_cli.configuration import with_changes
 from specvlm_cli.data.reading import tasks_of
 from specvlm_cli.data.tasks import Task
-from specvlm_cli.pipeline import Pipeline
-from specvlm_cli.runtime.requests import Generate, ask, user
+from specvlm_cli.pipeline.pipeline import Pipeline
+from specvlm_cli.pipeline.stages import COMMANDS
+from specvlm_cli.requests import Generate, ask, user
 from specvlm_cli.settings import Settings
-from specvlm_cli.stages import COMMANDS
+from specvlm_cli.settings.loading import with_changes
 
 
 def serve_seconds(
@@ -48,7 +48,7 @@ def serve_seconds(
                 ({key: task.row[key] for key in ("image", "question")} for task in tasks), served
             )
             taken = seconds(lambda: list(pipeline.run(COMMANDS["verdict"], fresh)))
-        assert not pipeline.tally.errors
+        assert not pipeline.stats.errors
         return taken
 
 

@@ -20,17 +20,17 @@ from PIL import Image
 
 from benchmarks.hollow import hollow_models
 from specvlm_cli.backends import registry
-from specvlm_cli.backends.base import Batch
 from specvlm_cli.backends.local.backend import LocalBackend
-from specvlm_cli.configuration import load_settings
 from specvlm_cli.data.reading import tasks_of
-from specvlm_cli.pipeline import Pipeline
-from specvlm_cli.runtime.requests import Generate, Likelihood, Reply, Request, Score
-from specvlm_cli.stages import COMMANDS
-from tests.card import Card
-from tests.checkpoints import build
-from tests.checkpoints.shapes import PUBLISHED, reshape
+from specvlm_cli.pipeline.pipeline import Pipeline
+from specvlm_cli.pipeline.stages import COMMANDS
+from specvlm_cli.requests import Generate, Likelihood, Reply, Request, Score
+from specvlm_cli.requests.backend import Batch
+from specvlm_cli.settings.loading import load_settings
 from tests.scripted import text_of
+from tests.support.card import Card
+from tests.support.checkpoints import build
+from tests.support.checkpoints.shapes import PUBLISHED, reshape
 
 CARD_GIB = 22.3  # what a 24 GB card has free
 MEDIAN_PIXELS, PIXELS_SIGMA = 3e6, 0.8
@@ -45,12 +45,12 @@ class WorkloadBackend(LocalBackend):
 
     tokens: Counter[str] = Counter()  # noqa: RUF012 (decoded, by purpose)
     steps: Counter[str] = Counter()  # noqa: RUF012
-    seen: set[object] = set()  # noqa: RUF012 (pairs of a model and a picture)
+    seen: set[object] = set()  # noqa: RUF012 (pairs of a model and an image)
 
     def run(self, requests: Sequence[Request]) -> Generator[Batch]:
-        tally, originals = self.resources.tally, {self._cut(request): request for request in requests}
-        self.seen.update((self.model, picture) for request in requests for picture in request.pictures())
-        steps = tally.decode_steps
+        stats, originals = self.resources.stats, {self._cut(request): request for request in requests}
+        self.seen.update((self.model, image) for request in requests for image in request.images())
+        steps = stats.decode_steps
         for batch in super().run(list(originals)):
             for request, result in batch:
                 if isinstance(result, Reply):
@@ -58,8 +58,8 @@ class WorkloadBackend(LocalBackend):
                     result.text, result.truncated = self._reply(request, result.text), False
                 elif isinstance(result, Likelihood):
                     result.nll = random.Random(f"{self.model} {text_of(request)} {request.text}").random()
-            self.steps[_purpose(requests[0])] += tally.decode_steps - steps
-            steps = tally.decode_steps
+            self.steps[_purpose(requests[0])] += stats.decode_steps - steps
+            steps = stats.decode_steps
             yield [(originals[request], result) for request, result in batch]
 
     def _cut(self, request: Request) -> Request:
@@ -118,16 +118,16 @@ def simulate(preset: str, rows: int, seed: int = 0, feature_cache: float | None 
     def width(*purposes: str) -> float:
         return sum(map(Backend.tokens.__getitem__, purposes)) / sum(map(Backend.steps.__getitem__, purposes))
 
-    tally = pipeline.tally
+    stats = pipeline.stats
     return {
         "tokens a decode step": width("answer", "draft", "verdict"),
         "  in the pool": width("answer", "draft"),
         "  in the verdict": width("verdict"),
-        "encodes for each model and image": tally.vision_encodes / len(Backend.seen),
-        "rows lost": tally.errors,
+        "encodes for each model and image": stats.vision_encodes / len(Backend.seen),
+        "rows lost": stats.errors,
         "rows with shortened drafts": sum("shortened" in task.record.get("verdict", ()) for task in done),
-        "model loads": tally.model_loads,
-        "evictions": tally.evictions,
+        "model loads": stats.model_loads,
+        "evictions": stats.evictions,
         "allocations refused": card.refusals,
         "peak GiB": card.peak / 2**30,
     }

@@ -8,15 +8,15 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from specvlm_cli.configuration import load_settings as load_settings
 from specvlm_cli.data.reading import tasks_of
 from specvlm_cli.data.records import Row
 from specvlm_cli.errors import SpecvlmError as SpecvlmError
-from specvlm_cli.evaluation import Evaluation
-from specvlm_cli.grading.results import Results
-from specvlm_cli.pipeline import Pipeline
+from specvlm_cli.evaluation.evaluation import Evaluation
+from specvlm_cli.evaluation.results import Results
+from specvlm_cli.pipeline.pipeline import Pipeline
+from specvlm_cli.pipeline.stages import COMMANDS
 from specvlm_cli.settings import Settings as Settings
-from specvlm_cli.stages import COMMANDS
+from specvlm_cli.settings.loading import load_settings as load_settings
 
 
 def score(rows: Iterable[Row], settings: Settings) -> Iterator[Row]:

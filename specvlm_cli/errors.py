@@ -11,7 +11,7 @@ class RowError(SpecvlmError):
     """Costs one row. It is never cached, so the next run tries again."""
 
     def detached(self) -> Self:
-        """It is kept until its window ends, and its frames would keep a model or a request's pictures too."""
+        """It is kept until its window ends, and its frames would keep a model or a request's images too."""
         self.__traceback__ = self.__cause__ = self.__context__ = None
         return self
 

@@ -10,13 +10,13 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from specvlm_cli.configuration import load_settings
-from specvlm_cli.data.pictures import Picture
+from specvlm_cli.data.images import ImageRef
 from specvlm_cli.data.reading import tasks_of
-from specvlm_cli.pipeline import Pipeline
-from specvlm_cli.stages import COMMANDS
+from specvlm_cli.pipeline.pipeline import Pipeline
+from specvlm_cli.pipeline.stages import COMMANDS
+from specvlm_cli.settings.loading import load_settings
 from tests import scripted
-from tests.servers import MockOpenAI
+from tests.support.servers import MockOpenAI
 
 ROOT = Path(__file__).parent.parent
 
@@ -41,7 +41,7 @@ class Workspace:
 
     def __init__(self, folder):
         self.folder = folder
-        self.tally = None
+        self.stats = None
 
     def image(self, name="chart.png", size=(64, 48), seed=0):
         path = self.folder / name
@@ -64,7 +64,7 @@ class Workspace:
         named = options.keys() & {"preset", "pool", "search"}
         settings = load_settings(**(options if named else scripted.MODELS | options))
         with Pipeline(settings) as pipeline:
-            self.tally = pipeline.tally
+            self.stats = pipeline.stats
             return [task.row for task in pipeline.run(COMMANDS[command], tasks_of(rows, settings))]
 
     def cli(self, *arguments, **options):
@@ -100,7 +100,7 @@ def checkpoint(tmp_path_factory):
 
     @cache
     def build(family, seed=0):
-        from tests import checkpoints
+        from tests.support import checkpoints
 
         return str(checkpoints.build(family, tmp_path_factory.mktemp(family), seed))
 
@@ -113,19 +113,19 @@ def qwen(checkpoint):
 
 
 @pytest.fixture
-def picture(work):
-    return Picture.from_file(work.image(size=(140, 112)))
+def image(work):
+    return ImageRef.from_file(work.image(size=(140, 112)))
 
 
 @pytest.fixture
-def pictures(work):
+def images(work):
     sizes = ((200, 120), (90, 260), (460, 460))
-    return [Picture.from_file(work.image(f"{seed}.png", size, seed)) for seed, size in enumerate(sizes)]
+    return [ImageRef.from_file(work.image(f"{seed}.png", size, seed)) for seed, size in enumerate(sizes)]
 
 
 @pytest.fixture
 def search(work, monkeypatch):
-    """search(protocol, script) runs `prophesy` on one picture, and gives the row's `search` record."""
+    """search(protocol, script) runs `prophesy` on one image, and gives the row's `search` record."""
 
     def run(protocol, script, size=(2000, 1000), **options):
         monkeypatch.setattr(scripted.ScriptedBackend, "respond", lambda _, request: script(request))

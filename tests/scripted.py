@@ -24,12 +24,11 @@ from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
-from specvlm_cli.backends.base import Backend
 from specvlm_cli.backends.registry import SCHEMES
 from specvlm_cli.errors import RowError
-from specvlm_cli.runtime.requests import Likelihood, Reply, Score
-from specvlm_cli.runtime.residency import WEIGHT_SHARE
-from specvlm_cli.runtime.store import key_of
+from specvlm_cli.requests import Likelihood, Reply, Score, key_of
+from specvlm_cli.requests.backend import Backend
+from specvlm_cli.requests.resources import WEIGHT_SHARE
 
 POOL = ("scripted:a", "scripted:b", "scripted:c")
 MODELS = {"pool": POOL, "experts": 2, "verdict": "scripted:judge"}
@@ -61,12 +60,12 @@ class ScriptedBackend(Backend):
 
     def wait_for_turn(self):
         room = int(os.environ.get("SCRIPTED_ROOM", 100))
-        self.resources.residency.claim(
+        self.resources.device_manager.claim(
             "scripted", lambda: int((room + 0.5) * self.weight_bytes / WEIGHT_SHARE)
         )
 
     def run(self, requests):
-        self.resources.residency.admit(self)
+        self.resources.device_manager.admit(self)
         size = self.resources.settings.batch_size
         for start in range(0, len(requests), size):
             batch = requests[start : start + size]
@@ -91,7 +90,7 @@ class ScriptedBackend(Backend):
         return Reply("" if answer == "-" else reply, input_tokens=100, output_tokens=5)
 
     def move_in(self):
-        self.resources.tally.model_loads += 1
+        self.resources.stats.model_loads += 1
         self._log("load")
 
     def move_out(self, may_return):
@@ -102,8 +101,8 @@ class ScriptedBackend(Backend):
 
     def _checked(self, request):
         try:
-            for picture in request.pictures():
-                picture.load()
+            for image in request.images():
+                image.load()
         except RowError as error:
             return error
         return self.respond(request)

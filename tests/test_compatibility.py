@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from specvlm_cli.configuration import load_settings
-from specvlm_cli.pipeline import Pipeline
+from specvlm_cli.pipeline.pipeline import Pipeline
 from specvlm_cli.runtime.store import Store
+from specvlm_cli.settings.loading import load_settings
 from tests.conftest import parse
 
 
@@ -17,7 +17,7 @@ def old_rows(work):
     shutil.copytree(Path(__file__).parent / "fixtures/format-1", work.folder, dirs_exist_ok=True)
     rows = parse(Path("output.jsonl").read_text(encoding="utf-8"))
     for row in rows:
-        row["specvlm"].pop("image", None)  # the picture has moved
+        row["specvlm"].pop("image", None)  # the image has moved
     return rows
 
 
@@ -32,7 +32,7 @@ def holds(new, old):
 
 @pytest.mark.parametrize(("command", "rows"), [("verdict", slice(0, 2)), ("prophesy", slice(2, 3))])
 def test_the_old_cache_answers_every_call(work, old_rows, command, rows):
-    """Between them these generate, score and verify, on whole and cropped pictures, which pins the keys."""
+    """Between them these generate, score and verify, on whole and cropped images, which pins the keys."""
     questions = Path("questions.jsonl").read_text(encoding="utf-8").splitlines()[rows]
 
     run = work.cli(command, input="\n".join(questions))
@@ -60,7 +60,7 @@ def test_the_facts_in_each_backends_keys_stay_the_same(work):
     models = ["model", "openai:name@http://127.0.0.1:9/v1", "vllm:name@http://127.0.0.1:9/v1"]
 
     with Pipeline(load_settings(pool=models, dtype="float32")) as pipeline:
-        identities = [pipeline.runner.backend(model).identity() for model in models]
+        identities = [pipeline.runner.models[model].identity() for model in models]
 
     version = "5d32e62fc2a753d30ecea51f8f664baecf86361b9f60964b5d3de5db35cf6516"
     shared = {"max_pixels": None, "template": {}}

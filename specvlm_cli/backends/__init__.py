@@ -1,1 +1,1 @@
-"""The places where a model can run."""
+"""Runs models: local checkpoints, vLLM, OpenAI-compatible servers and OCR."""

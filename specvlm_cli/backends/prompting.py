@@ -8,11 +8,11 @@ from functools import cached_property, partial
 from itertools import groupby
 from typing import Any
 
-from specvlm_cli.backends.local.families import Family, before_answer
-from specvlm_cli.backends.local.thinking import SWITCH, opens_thought
-from specvlm_cli.data.pictures import Picture
+from specvlm_cli.backends.families import Family
+from specvlm_cli.backends.thinking import SWITCH, opens_thought
+from specvlm_cli.data.images import ImageRef
 from specvlm_cli.errors import RowError
-from specvlm_cli.runtime.requests import Chat, Message, Request, Score, Tokens, Verify, is_brief
+from specvlm_cli.requests import Chat, Message, Request, Score, Tokens, Verify, is_brief
 
 # The template sees these in place of text, so it can neither trim nor interpret what people and models wrote.
 SLOT = "\U000f0000"
@@ -27,7 +27,7 @@ class TemplateRefusal(Exception):
 class PromptFormat(ABC):
     name: str
     family: Family
-    placeholder: str  # what the template writes for a picture
+    placeholder: str  # what the template writes for an image
     has_switch: bool
     template_arguments: dict[str, Any]
 
@@ -42,7 +42,7 @@ class PromptFormat(ABC):
     @abstractmethod
     def _tokenize(self, text: str) -> list[int]: ...
 
-    def encode(self, request: Request, expansions: Mapping[Picture, str]) -> tuple[list[int], list[int]]:
+    def encode(self, request: Request, expansions: Mapping[ImageRef, str]) -> tuple[list[int], list[int]]:
         """The prompt's ids, and those to be scored after it."""
         segments = self.render(request, expansions)
         prompt = self.ids(segments)
@@ -57,8 +57,8 @@ class PromptFormat(ABC):
             raise RowError("the text to be scored has no tokens")
         return whole[:shared], whole[shared:]
 
-    def render(self, request: Request, expansions: Mapping[Picture, str]) -> Segments:
-        """Up to where the model goes on. A picture with no expansion keeps its placeholder."""
+    def render(self, request: Request, expansions: Mapping[ImageRef, str]) -> Segments:
+        """Up to where the model goes on. An image with no expansion keeps its placeholder."""
         chat, template = request.chat, partial(self._template, brief=is_brief(request))
         in_user_turn = isinstance(request, Score) and request.place == "question"
         if in_user_turn:
@@ -72,11 +72,11 @@ class PromptFormat(ABC):
             return self._fill(skeleton + start, chat, expansions)
         skeleton = template(chat)
         if isinstance(request, Score) and request.place != "reply":
-            skeleton += before_answer(self.family, skeleton, request.place == "after-thought")
+            skeleton += self.family.before_answer(skeleton, request.place == "after-thought")
         return self._fill(skeleton, chat, expansions)
 
     def _template(self, chat: Chat, open_reply: bool = True, brief: bool = False) -> str:
-        slots = sum(not isinstance(part, Picture) for message in chat for part in message.parts)
+        slots = sum(not isinstance(part, ImageRef) for message in chat for part in message.parts)
         arguments = ({SWITCH: False} if brief and self.has_switch else {}) | self.template_arguments
         # Most templates take a list of parts in any turn. GLM's wants a string unless the turn is the user's.
         for listed_roles in (("system", "user", "assistant"), ("user",)):
@@ -93,14 +93,14 @@ class PromptFormat(ABC):
             problem = "drops part of the prompt"
         raise RowError(f"the chat template of {self.name} {problem}")
 
-    def _fill(self, skeleton: str, chat: Chat, expansions: Mapping[Picture, str]) -> Segments:
+    def _fill(self, skeleton: str, chat: Chat, expansions: Mapping[ImageRef, str]) -> Segments:
         parts = [part for message in chat for part in message.parts]
-        pictures = iter(part for part in parts if isinstance(part, Picture))
+        images = iter(part for part in parts if isinstance(part, ImageRef))
         skeleton = re.sub(
-            re.escape(self.placeholder), lambda _: expansions.get(next(pictures), self.placeholder), skeleton
+            re.escape(self.placeholder), lambda _: expansions.get(next(images), self.placeholder), skeleton
         )
         first, *followers = skeleton.split(SLOT)
-        texts = [part for part in parts if not isinstance(part, Picture)]
+        texts = [part for part in parts if not isinstance(part, ImageRef)]
         segments: Segments = [first]
         for text, follower in zip(texts, followers, strict=True):
             if isinstance(text, str):
@@ -132,7 +132,7 @@ def _content(message: Message, listed: bool) -> list[dict[str, str]] | str:
     if not listed:
         return SLOT * len(message.parts)
     parts = [
-        {"type": "image"} if isinstance(part, Picture) else {"type": "text", "text": SLOT}
+        {"type": "image"} if isinstance(part, ImageRef) else {"type": "text", "text": SLOT}
         for part in message.parts
     ]
     return parts or [{"type": "text", "text": ""}]

@@ -1,11 +1,12 @@
 """Finds a model's backend from the scheme that starts its name, and from its engine."""
 
-from specvlm_cli.backends.base import Backend, Resources
 from specvlm_cli.backends.local.backend import LocalBackend
 from specvlm_cli.backends.ocr.backend import OcrBackend
 from specvlm_cli.backends.remote.compatible import OpenAIBackend
 from specvlm_cli.backends.vllm.engine import VllmEngine
 from specvlm_cli.backends.vllm.named import VllmBackend
+from specvlm_cli.requests.backend import Backend
+from specvlm_cli.requests.resources import Resources
 
 SCHEMES: dict[str, type[Backend]] = {"openai": OpenAIBackend, "vllm": VllmBackend, "ocr": OcrBackend}
 

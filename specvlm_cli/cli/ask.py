@@ -24,8 +24,8 @@ def ask(
     """Answer one question, and show who said what."""
     from specvlm_cli.cli.printing import Printer
     from specvlm_cli.data.tasks import Task
-    from specvlm_cli.evaluation import predicting_stages
-    from specvlm_cli.pipeline import Pipeline
+    from specvlm_cli.evaluation.evaluation import predicting_stages
+    from specvlm_cli.pipeline.pipeline import Pipeline
 
     task = Task({"image": image, "question": question}, "ask", Path(settings.image_root or "").absolute())
     with Pipeline(settings, terminal.progress()) as pipeline:

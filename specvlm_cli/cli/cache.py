@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from specvlm_cli.cli.terminal import console, printable
-from specvlm_cli.configuration import chosen_cache, suggestion
 from specvlm_cli.errors import UsageError
+from specvlm_cli.settings.loading import chosen_cache, suggestion
 
 logger = logging.getLogger(__name__)
 
@@ -38,18 +38,16 @@ def cache(
     if prune != bool(model or older_than is not None):
         raise UsageError("to remove entries, give --prune together with --model or --older-than")
     with closing(Store(folder or chosen_cache(config))) as store:
-        held = tuple(holding.model for holding in store.holdings()) if model else ()
+        held = tuple(part.model for part in store.usage()) if model else ()
         for name in model or ():
             if name not in held:
                 logger.warning("the cache holds nothing of %s%s", name, suggestion(name, held))
         if prune:
             logger.info("removed %d entries", store.prune(model or (), (older_than or 0) * 86400))
-        holdings = store.holdings()
+        usage = store.usage()
     figures = (Column(title, justify="right") for title in ("Entries", "Size"))
     table = Table("Model", "Kind", *figures, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for holding in holdings:
-        table.add_row(
-            printable(holding.model), holding.kind, str(holding.entries), filesize.decimal(holding.size)
-        )
-    total = filesize.decimal(sum(holding.size for holding in holdings))
+    for part in usage:
+        table.add_row(printable(part.model), part.kind, str(part.entries), filesize.decimal(part.size))
+    total = filesize.decimal(sum(part.size for part in usage))
     console().print(table, f"\n{total} in {printable(store.folder)}")

@@ -17,8 +17,8 @@ from specvlm_cli.settings import Settings
 if TYPE_CHECKING:
     from specvlm_cli.cli.running import Run
     from specvlm_cli.data.tasks import Task
-    from specvlm_cli.evaluation import Evaluation
-    from specvlm_cli.grading.results import Results
+    from specvlm_cli.evaluation.evaluation import Evaluation
+    from specvlm_cli.evaluation.results import Results
 
 GATE_FAILED = 3
 
@@ -46,7 +46,7 @@ def evaluate(
     """Run what is missing, then compare the prediction with each single model."""
     from specvlm_cli.cli.dry_run import show_plan
     from specvlm_cli.cli.running import input_tasks, running
-    from specvlm_cli.evaluation import Evaluation
+    from specvlm_cli.evaluation.evaluation import Evaluation
 
     _check_distinct(
         [source, baseline, output], {"summary": summary, "report": report, "submission": submission}
@@ -73,8 +73,8 @@ def evaluate(
 def _write_files(
     evaluation: "Evaluation", run: "Run", output: Path | None, report: Path | None, submission: Path | None
 ) -> "Results":
-    from specvlm_cli.grading.report import Report
-    from specvlm_cli.grading.submissions import Submission
+    from specvlm_cli.evaluation.report import Report
+    from specvlm_cli.evaluation.submissions import Submission
 
     page, entries = Report(), Submission()
     with ExitStack() as stack:
@@ -82,11 +82,11 @@ def _write_files(
         report_file = stack.enter_context(atomic_file(report)) if report else None
         submission_file = stack.enter_context(atomic_file(submission)) if submission else None
         tasks = _submittable(run.tasks) if submission else run.tasks
-        for task, marks in evaluation.run(run.pipeline, tasks):
+        for task, grades in evaluation.run(run.pipeline, tasks):
             if rows:
                 rows.write(task.row)
             if report_file:
-                page.add(task, marks)
+                page.add(task, grades)
             if submission_file:
                 entries.add(_entered(task))
         results = evaluation.results()
@@ -99,7 +99,7 @@ def _write_files(
 
 def _submittable(tasks: Iterator["Task"]) -> Iterator["Task"]:
     """Tries each row as it is read, so that an unfit one is refused before the models work on it."""
-    from specvlm_cli.grading.submissions import Submission
+    from specvlm_cli.evaluation.submissions import Submission
 
     trial = Submission()
     for task in tasks:
@@ -113,15 +113,15 @@ def _entered(task: "Task") -> Row:
 
 def _show(results: "Results", stderr: bool) -> None:
     from specvlm_cli.cli.printing import Printer
-    from specvlm_cli.grading import tables, wording
+    from specvlm_cli.evaluation import sentences, tables
 
     out = Printer(stderr=stderr)
-    out.text(wording.headline(results), style="bold")
-    out.text(wording.scope(results))
+    out.text(sentences.headline(results), style="bold")
+    out.text(sentences.scope(results))
     if results.methods:
         for table in (tables.comparison(results), *tables.details(results)):
             out.table(*table)
-    if remarks := list(wording.remarks(results)):
+    if remarks := list(sentences.remarks(results)):
         out.gap()
         out.text(*remarks)
 

@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from specvlm_cli.configuration import chosen_cache
 from specvlm_cli.data.benchmarks import BENCHMARKS
 from specvlm_cli.data.output import is_stream, open_output
 from specvlm_cli.errors import RunError, UsageError
+from specvlm_cli.settings.loading import chosen_cache
 
 
 def import_(
@@ -21,7 +21,7 @@ def import_(
         Path | None,
         typer.Option(
             metavar="DIR",
-            help="Where embedded pictures are stored, and named ones are looked for first. "
+            help="Where embedded images are stored, and named ones are looked for first. "
             "By default a folder beside the output file, or else in the cache.",
         ),
     ] = None,
@@ -32,7 +32,7 @@ def import_(
     limit: Annotated[int | None, typer.Option(min=0, metavar="N", help="Only the first N rows.")] = None,
 ) -> None:
     """Turn a downloaded benchmark into rows and a folder of images."""
-    from specvlm_cli.importing import import_benchmark
+    from specvlm_cli.data.importing import import_benchmark
 
     if output and output.resolve() in map(Path.resolve, files):
         raise UsageError(f"{output} is also an input; give -o another name")

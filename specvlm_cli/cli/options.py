@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 import typer
 
-from specvlm_cli.configuration import load_settings
 from specvlm_cli.settings import Settings
+from specvlm_cli.settings.loading import load_settings
 
 Source = Annotated[
     Path | None, typer.Argument(metavar="[FILE]", help="JSONL or a JSON array; stdin if - or absent.")

@@ -19,7 +19,7 @@ from specvlm_cli.data.output import atomic_file, is_stream
 from specvlm_cli.data.reading import read_tasks
 from specvlm_cli.data.tasks import Task
 from specvlm_cli.errors import RunError, UsageError
-from specvlm_cli.pipeline import Pipeline
+from specvlm_cli.pipeline.pipeline import Pipeline
 from specvlm_cli.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -49,15 +49,15 @@ def running(
         pipeline = Pipeline(settings, terminal.progress(), piped=piped, count_rows=count_rows)
         run = Run(stack.enter_context(pipeline), tasks)
         yield run
-        for model in filterfalse(run.pipeline.runner.has_used, settings.refresh):
+        for model in filterfalse(run.pipeline.runner.cache.has_used, settings.refresh):
             logger.warning("--refresh %s did nothing, as this run asked no model of that name", model)
-        tally = run.pipeline.tally
-        logger.info("%s", tally)
+        stats = run.pipeline.stats
+        logger.info("%s", stats)
         if summary_file:
             summary_file.write(
-                orjson.dumps(tally.summary() | run.figures, option=orjson.OPT_INDENT_2) + b"\n"
+                orjson.dumps(stats.summary() | run.figures, option=orjson.OPT_INDENT_2) + b"\n"
             )
-    if tally.errors:
+    if stats.errors:
         raise typer.Exit(1)
 
 

@@ -16,7 +16,7 @@ def stage_command(name: str, panel: str) -> Command:
     ) -> None:
         from specvlm_cli.cli.dry_run import show_plan
         from specvlm_cli.cli.running import input_tasks, running
-        from specvlm_cli.stages import COMMANDS
+        from specvlm_cli.pipeline.stages import COMMANDS
 
         if dry_run:
             show_plan(

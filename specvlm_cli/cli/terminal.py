@@ -81,6 +81,7 @@ def progress() -> Progress:
 
 class _Bar(Progress):
     def __init__(self) -> None:
+        super().__init__()
         self._bar: Any = None
 
     def start(self, stage: str, model: str, cached: int, to_do: int) -> None:
@@ -89,18 +90,18 @@ class _Bar(Progress):
         self.finish()
         label = printable(f"{stage} {model.rpartition('/')[2]}")
         self._bar = tqdm(
-            total=to_do, desc=label, bar_format=self._layout(), postfix=f"{cached} cached", leave=False
+            total=to_do, desc=label, bar_format=self._format(), postfix=f"{cached} cached", leave=False
         )
 
     def advance(self, calls: int) -> None:
-        self._bar.bar_format = self._layout()
+        self._bar.bar_format = self._format()
         self._bar.update(calls)
 
     def finish(self) -> None:
         if self._bar is not None:
             self._bar.close()
 
-    def _layout(self) -> str:
+    def _format(self) -> str:
         left = _time_left(self) or "{remaining}"
         return "{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}<" + left + "{postfix}]"
 
@@ -109,6 +110,7 @@ class _Lines(Progress):
     """A line when a model first works in a stage, and then one a minute at most."""
 
     def __init__(self) -> None:
+        super().__init__()
         self._announced: set[str] = set()
         self._last_line = 0.0
         self._label = ""
@@ -130,4 +132,5 @@ class _Lines(Progress):
 
 
 def _time_left(progress: Progress) -> str:
-    return "" if progress.seconds_left is None else f"{about(progress.seconds_left)} left in all"
+    seconds = progress.countdown.seconds_left
+    return "" if seconds is None else f"{about(seconds)} left in all"

@@ -1,1 +1,1 @@
-"""Rows, pictures and benchmark files."""
+"""Reads and writes rows, images and benchmark files."""

@@ -16,7 +16,7 @@ _URL = re.compile(r"[a-z][a-z0-9+]+://", re.IGNORECASE)
 
 
 def image_path(reference: object, root: Path, recorded: str) -> Path:
-    """Where an earlier stage recorded the picture, unless the row has since been given another."""
+    """Where an earlier stage recorded the image, unless the row has since been given another."""
     found = _locate(root, recorded) if _is_path(recorded) else None
     if not isinstance(reference, str) or not _is_path(reference):
         if found and is_missing(reference):

@@ -25,7 +25,7 @@ class Response(TypedDict, total=False):
     answer: Required[str | None]
     rule: str | None
     truncated: bool
-    max_pixels: int  # the limit that the picture was seen under, if there was one
+    max_pixels: int  # the limit that the image was seen under, if there was one
     usage: Usage
 
 
@@ -42,7 +42,7 @@ class Verdict(Response, total=False):
     shortened: list[str]  # the experts whose reasoning did not fit, so that it read only their answers
 
 
-class DraftToken(TypedDict):
+class ProphetToken(TypedDict):
     text: str
     p_search: float
     p_prophet: float
@@ -57,7 +57,7 @@ class Turn(TypedDict, total=False):
     box: Required[Box | None]
     drafted: int
     accepted: int
-    tokens: list[DraftToken]
+    tokens: list[ProphetToken]
     vetoed: list[Box]
     error: str
 

@@ -10,8 +10,8 @@ import msgspec
 
 from specvlm_cli.data.benchmarks import pose
 from specvlm_cli.data.fields import as_text, is_missing, normalized
+from specvlm_cli.data.images import ImageRef
 from specvlm_cli.data.paths import image_path
-from specvlm_cli.data.pictures import Picture
 from specvlm_cli.data.records import FORMAT, Failure, Record, Row
 from specvlm_cli.errors import RowError
 
@@ -78,13 +78,13 @@ class Task:
         return options
 
     @cached_property
-    def picture(self) -> Picture:
+    def image(self) -> ImageRef:
         reference = self.fields.get("image")
         if isinstance(reference, str) and reference.startswith("data:"):
-            return Picture.from_data_url(reference)
+            return ImageRef.from_data_url(reference)
         path = image_path(reference, self.root, self.record.get("image", ""))
         self.record["image"] = os.fsencode(path).decode(errors="backslashreplace")
-        return Picture.from_file(path)
+        return ImageRef.from_file(path)
 
     def _adopt_record(self, record: Any) -> None:
         if is_missing(record):

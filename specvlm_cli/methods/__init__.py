@@ -1,1 +1,1 @@
-"""The two methods, in plain Python: they ask for model calls and never see a tensor or a cache."""
+"""The two papers, in plain Python. A method asks for model calls, and never sees a tensor or a cache."""

@@ -5,9 +5,9 @@ from typing import Literal
 
 from specvlm_cli.data.records import Response
 from specvlm_cli.data.tasks import Task
-from specvlm_cli.methods.answers import extract
+from specvlm_cli.methods.answer_reader.reader import extract
 from specvlm_cli.methods.prompts import prompts_for
-from specvlm_cli.runtime.requests import Asking, Chat, Generate, Reply, assistant, user
+from specvlm_cli.requests import Calls, Chat, Generate, Reply, assistant, user
 from specvlm_cli.settings import Settings
 
 
@@ -16,7 +16,7 @@ def direct_request(
 ) -> Generate:
     """Puts the question to one model, for a short answer or for its reasoning."""
     prompts = prompts_for(model, settings)
-    chat = (user(task.picture, prompts.text(purpose, question=task.question)),)
+    chat = (user(task.image, prompts.text(purpose, question=task.question)),)
     return generation(model, chat, purpose, settings, start=prompts.text(f"{purpose}_start"))
 
 
@@ -48,6 +48,6 @@ def response(task: Task, request: Generate, reply: Reply, settings: Settings) ->
     return read
 
 
-def responses(task: Task, requests: Sequence[Generate], settings: Settings) -> Asking[list[Response]]:
+def responses(task: Task, requests: Sequence[Generate], settings: Settings) -> Calls[list[Response]]:
     replies = yield requests
     return [response(task, *pair, settings) for pair in zip(requests, replies, strict=True)]

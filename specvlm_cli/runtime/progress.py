@@ -1,13 +1,72 @@
-"""How the runner reports on its work."""
+"""Reports how a run is going, and how long the whole job has left."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+# The forecast counts as much as this long a measurement, since a batch does much before its first call ends.
+TRUSTED_SECONDS = 300.0
+
+
+@dataclass
+class CallEstimate:
+    """Of one model's calls in one stage. Cost and seconds are for those to do."""
+
+    cached: int = 0
+    to_do: int = 0
+    cost: float = 0.0
+    seconds: float = 0.0
+
+
+class Countdown:
+    """The time left is a forecast, corrected by the run's pace. Amounts of work are in forecast seconds."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._started: float | None = None
+        self._estimates: Mapping[tuple[str, str], CallEstimate] = {}
+        self._rows = 1  # that the estimates are for
+        self._done = self._to_do = 0.0
+        self._stage_to_do = 0.0
+
+    def plan(self, estimates: Mapping[tuple[str, str], CallEstimate], rows: int, rows_left: float) -> None:
+        """The `rows_left` are taken to be like the `rows` that were estimated."""
+        self._estimates, self._rows = estimates, rows
+        self._to_do = sum(each.seconds for each in estimates.values()) / rows * rows_left
+
+    def begin(self, stage: str, rows: int) -> None:
+        """Whatever the last stage did not need counts as done, since later rows will not need it either."""
+        self._spend(self._stage_to_do)
+        own = (each.seconds for (name, _), each in self._estimates.items() if name == stage)
+        self._stage_to_do = sum(own) / self._rows * rows
+        if self._started is None:
+            self._started = self._clock()
+
+    def advance(self, stage: str, model: str, calls: int) -> None:
+        if (estimate := self._estimates.get((stage, model))) and estimate.to_do:
+            self._spend(min(self._stage_to_do, estimate.seconds / estimate.to_do * calls))
+
+    @property
+    def seconds_left(self) -> float | None:
+        if not self._estimates:
+            return None
+        if self._started is None or not self._done:
+            return self._to_do
+        elapsed = self._clock() - self._started
+        return max(0.0, self._to_do) * (elapsed + TRUSTED_SECONDS) / (self._done + TRUSTED_SECONDS)
+
+    def _spend(self, work: float) -> None:
+        self._done += work
+        self._to_do -= work
+        self._stage_to_do -= work
 
 
 class Progress:
-    """Told how a run is going. This one keeps quiet."""
+    """The executor tells it how a run is going. This one keeps quiet, and the command's write to stderr."""
 
-    seconds_left: float | None = None  # for the whole job; set before each of the calls below
+    def __init__(self) -> None:
+        self.countdown = Countdown()
 
     def start(self, stage: str, model: str, cached: int, to_do: int) -> None: ...
-
     def advance(self, calls: int) -> None: ...
-
     def finish(self) -> None: ...

@@ -7,7 +7,6 @@ claims/     the calls that are being made now
 logs/       what our vLLM servers have said
 """
 
-import hashlib
 import logging
 import math
 import os
@@ -20,13 +19,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import diskcache
-import msgspec
 import orjson
 import platformdirs
 
 from specvlm_cli.data.output import NO_ROOM
-from specvlm_cli.data.pictures import Source
 from specvlm_cli.errors import RunError, UsageError
+from specvlm_cli.requests import key_of
 from specvlm_cli.runtime.claims import claiming
 
 FORMAT = 1
@@ -39,19 +37,7 @@ _NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "ceph", "gpfs", "beegfs
 logger = logging.getLogger(__name__)
 
 
-def _digest_of(source: Source) -> str:
-    return source.digest
-
-
-_key_encoder = msgspec.json.Encoder(enc_hook=_digest_of)
-
-
-def key_of(*facts: object) -> str:
-    """A picture counts by its content. Dicts count in their own order."""
-    return hashlib.sha256(_key_encoder.encode(facts)).hexdigest()
-
-
-class Holding(NamedTuple):
+class CacheUsage(NamedTuple):
     model: str
     kind: str  # results or features
     entries: int
@@ -73,6 +59,7 @@ class Store:
         self.feature_bytes = feature_bytes
         named = os.path.expanduser(folder or platformdirs.user_cache_dir("specvlm"))  # noqa: PTH111
         self.folder = Path(named).absolute()
+        self.logs = self.folder / "logs"
         if os.path.expandvars(self.folder) != str(self.folder):  # diskcache would expand it, and we would not
             raise UsageError(f"the cache's path {self.folder} holds a $VARIABLE; write it out, or use ~")
 
@@ -111,10 +98,6 @@ class Store:
                 own = stack.enter_context(claiming(self.folder / "claims", keys))
             yield own
 
-    @property
-    def logs(self) -> Path:
-        return self.folder / "logs"
-
     def recall(self, *subject: object) -> Any:
         """A fact that was slow to learn, such as a checkpoint's hash, or None."""
         key = key_of(*subject)
@@ -145,14 +128,16 @@ class Store:
                     break
                 features.delete(oldest[0][0], retry=True)
 
-    def holdings(self) -> list[Holding]:
+    def usage(self) -> list[CacheUsage]:
         query = (
             "SELECT tag, COUNT(*), SUM(size + IFNULL(LENGTH(value), 0)) FROM Cache WHERE tag > '' GROUP BY 1"
         )
-        found: list[Holding] = []
+        found: list[CacheUsage] = []
         for kind in self._kinds():
             with self._explained(kind):
-                found += (Holding(model, kind, *counts) for model, *counts in _query(self._part(kind), query))
+                found += (
+                    CacheUsage(model, kind, *counts) for model, *counts in _query(self._part(kind), query)
+                )
         return sorted(found)
 
     def prune(self, models: Sequence[str] = (), older_than_seconds: float = 0) -> int:

@@ -1,1 +1,1 @@
-"""Checkpoints run in this process, on transformers. `backend` and `checkpoint` import no torch."""
+"""Runs checkpoints in this process, on transformers. Nothing imports torch until a call is missing."""

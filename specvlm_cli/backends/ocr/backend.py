@@ -6,15 +6,14 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from specvlm_cli.backends.base import Backend, Batch
 from specvlm_cli.backends.ocr.spacing import spaced_text
 from specvlm_cli.errors import RowError, UsageError
-from specvlm_cli.runtime.requests import Read, Reply, Request
+from specvlm_cli.requests import OCR_MODEL, Read, Reply, Request
+from specvlm_cli.requests.backend import Backend, Batch
 
 if TYPE_CHECKING:
     from specvlm_cli.backends.ocr.reader import Reader
 
-OCR_MODEL = "ocr:rapidocr"
 # Raise it when a change to tiling or spacing corrects the results: every image is then read again.
 READER_VERSION = 1
 
@@ -38,9 +37,9 @@ class OcrBackend(Backend):
             yield [(request, self._read(request))]
 
     def _read(self, request: Request) -> Reply | RowError:
-        (picture,) = request.pictures()
+        (image,) = request.images()
         try:
-            return Reply(spaced_text(self._reader.lines(picture.load())))
+            return Reply(spaced_text(self._reader.lines(image.load())))
         except RowError as error:
             return error
 

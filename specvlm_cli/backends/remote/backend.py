@@ -1,4 +1,4 @@
-"""What models on a named server share: their key in the cache, their check, and their pictures."""
+"""What models on a named server share: their key in the cache, their check, and their images."""
 
 import logging
 import os
@@ -7,14 +7,15 @@ from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from specvlm_cli.backends.base import Backend, Batch, Resources
 from specvlm_cli.backends.remote.address import OPENAI_URL, address_of
-from specvlm_cli.backends.remote.flights import Flights, Outcome
+from specvlm_cli.backends.remote.dispatcher import Dispatcher, Outcome
 from specvlm_cli.backends.remote.replies import looks_broken_off
 from specvlm_cli.backends.remote.wire import Json
-from specvlm_cli.data.pictures import Picture
+from specvlm_cli.data.images import ImageRef
 from specvlm_cli.errors import RowError, RunError, UsageError
-from specvlm_cli.runtime.requests import Generate, Reply, Request, Result
+from specvlm_cli.requests import Generate, Reply, Request, Result
+from specvlm_cli.requests.backend import Backend, Batch
+from specvlm_cli.requests.resources import Resources
 
 if TYPE_CHECKING:
     from specvlm_cli.backends.remote.server import Server
@@ -41,7 +42,7 @@ class RemoteBackend(Backend):
 
     @abstractmethod
     def answer(self, requests: Sequence[Request]) -> Iterable[Outcome]:
-        """As `flights.Answer`."""
+        """As `dispatcher.Answer`."""
 
     def identity(self) -> Mapping[str, object]:
         return {
@@ -80,18 +81,18 @@ class RemoteBackend(Backend):
         _ = self.data_url  # made once, before the threads need it
         # With cached results, only the rows that always fail may be left.
         self.server.breaker.has_answered |= self._has_cached_results
-        return Flights(self, self.server, self.answer, self.options.concurrency or 1).run(requests)
+        return Dispatcher(self, self.server, self.answer, self.options.concurrency or 1).run(requests)
 
-    def image_url(self, picture: Picture) -> Json:
-        return {"url": self.data_url(picture), "detail": self.options.detail}
+    def image_url(self, image: ImageRef) -> Json:
+        return {"url": self.data_url(image), "detail": self.options.detail}
 
     @cached_property
-    def data_url(self) -> Callable[[Picture], str]:
-        from specvlm_cli.backends.remote.images import HOSTED, OWN_SERVER, limited_url, once_per_picture
+    def data_url(self) -> Callable[[ImageRef], str]:
+        from specvlm_cli.backends.remote.images import HOSTED, OWN_SERVER, limited_url, once_per_image
 
         least, most = self.options.min_pixels, self.options.max_pixels
         limits = HOSTED if self.is_hosted else OWN_SERVER
-        return once_per_picture(lambda picture: limited_url(picture, least, most, limits))
+        return once_per_image(lambda image: limited_url(image, least, most, limits))
 
     @cached_property
     def server(self) -> "Server":

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from specvlm_cli.backends.base import Backend
 from specvlm_cli.backends.remote.backend import RemoteBackend
-from specvlm_cli.backends.remote.flights import Outcome, one_by_one
+from specvlm_cli.backends.remote.dispatcher import Outcome, one_by_one
 from specvlm_cli.backends.remote.replies import reply_of
 from specvlm_cli.backends.remote.wire import Json, messages, text_of
 from specvlm_cli.errors import ContextError, RowError, UsageError
-from specvlm_cli.runtime.requests import Chat, Generate, Message, Reply, Request, Result
+from specvlm_cli.requests import Chat, Generate, Message, Reply, Request, Result
+from specvlm_cli.requests.backend import Backend
 
 SMALLEST_CONTEXT = 256
 USUAL_CONTEXTS = [2**power for power in range(11, 21)]

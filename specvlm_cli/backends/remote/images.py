@@ -1,4 +1,4 @@
-"""Pictures as data URLs: as sharp as a server's limits allow, without metadata, and never inflated."""
+"""Images as data URLs: as sharp as a server's limits allow, without metadata, and never inflated."""
 
 import base64
 import io
@@ -11,11 +11,10 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from specvlm_cli.data import pixels
-from specvlm_cli.data.pictures import Picture
+from specvlm_cli.data.images import ImageRef, pixels
 
 JPEG_QUALITIES = (92, 85, 75, 60, 40)
-URLS_KEPT = 16  # every call on a picture sends it again
+URLS_KEPT = 16  # every call on an image sends it again
 
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")  # of a JPEG's segment, or of its end
 _decoding = Semaphore(2)  # so memory follows what is sent, however many requests are in flight
@@ -31,50 +30,54 @@ HOSTED = Limits(8000, 3_700_000)
 OWN_SERVER = Limits(65_500, 10 << 20)  # the side is JPEG's own limit
 
 
-def once_per_picture(data_url: Callable[[Picture], str]) -> Callable[[Picture], str]:
+def once_per_image(data_url: Callable[[ImageRef], str]) -> Callable[[ImageRef], str]:
     kept = lru_cache(URLS_KEPT)(data_url)
 
-    def in_turn(picture: Picture) -> str:
+    def in_turn(image: ImageRef) -> str:
         with _decoding:
-            return kept(picture)
+            return kept(image)
 
     return in_turn
 
 
-def limited_url(picture: Picture, least: int | None, most: int | None, limits: Limits) -> str:
+def limited_url(image: ImageRef, least: int | None, most: int | None, limits: Limits) -> str:
     """PNG, which keeps small print sharp, unless that is over the limit or the size of the original JPEG."""
-    size = pixels.stated_size(picture)
+    size = image.stated_size
     is_enlarged = least is not None and math.prod(size) < least
     is_whole = not is_enlarged and math.prod(size) <= (most or math.inf) and max(size) <= limits.side
-    original = pixels.jpeg_bytes(picture)
-    if is_whole and original and original <= limits.bytes and (plain := pixels.plain_jpeg(picture)):
+    original = pixels.jpeg_bytes(image.source)
+    if is_whole and original and original <= limits.bytes and (plain := _plain_jpeg(image)):
         return _url("jpeg", _without_metadata(plain))
 
-    image = pixels.render_within(picture, most)
+    bitmap = image.load_once(most)
     scale = math.sqrt(min(least, most or least) / math.prod(size)) if least and is_enlarged else 1
-    if (scale := min(scale, limits.side / max(image.size))) != 1:
-        width, height = (min(limits.side, math.ceil(side * scale)) for side in image.size)
-        image = image.resize((width, height), Image.Resampling.LANCZOS)
+    if (scale := min(scale, limits.side / max(bitmap.size))) != 1:
+        width, height = (min(limits.side, math.ceil(side * scale)) for side in bitmap.size)
+        bitmap = bitmap.resize((width, height), Image.Resampling.LANCZOS)
     budget = min(original, limits.bytes) if original and not is_enlarged else limits.bytes
     while True:
-        for format, content in _encodings(image, lossless=not original or math.prod(image.size) <= budget):
+        for format, content in _encodings(bitmap, lossless=not original or math.prod(bitmap.size) <= budget):
             if len(content) <= budget:
                 return _url(format, content)
-        if len(content) <= limits.bytes:  # no picture is shrunk just to undercut its file
+        if len(content) <= limits.bytes:  # no image is shrunk just to undercut its file
             return _url(format, content)
-        image = pixels.within_area(image, math.prod(image.size) // 2)
+        bitmap = pixels.within_area(bitmap, math.prod(bitmap.size) // 2)
 
 
-def lossless_url(picture: Picture, fitted: Callable[[Picture], Image.Image] | None) -> str:
-    """The very pixels that the local engine would see. With no `fitted`, they are the picture's own."""
-    if not fitted and (content := pixels.plain_jpeg(picture)):
+def lossless_url(image: ImageRef, fitted: Callable[[ImageRef], Image.Image] | None) -> str:
+    """The very pixels that the local engine would see. With no `fitted`, they are the image's own."""
+    if not fitted and (content := _plain_jpeg(image)):
         return _url("jpeg", _without_metadata(content))
-    image = fitted(picture) if fitted else pixels.render_within(picture, None)
-    return _url("png", _saved(image, "png", compress_level=1))
+    bitmap = fitted(image) if fitted else image.load_once(None)
+    return _url("png", _saved(bitmap, "png", compress_level=1))
 
 
 def blank_url(width: int = 64, height: int = 64) -> str:
     return _url("png", _saved(Image.new("RGB", (width, height), "white"), "png"))
+
+
+def _plain_jpeg(image: ImageRef) -> bytes | None:
+    return None if image.edits else pixels.plain_jpeg(image.source)
 
 
 def _encodings(image: Image.Image, lossless: bool) -> Iterator[tuple[str, bytes]]:

@@ -4,7 +4,7 @@ import re
 
 from specvlm_cli.backends.remote.wire import Completion, text_of, without_breaks
 from specvlm_cli.errors import RowError
-from specvlm_cli.runtime.requests import Reply, Request
+from specvlm_cli.requests import Reply, Request
 
 _MARKED_ANSWER = re.compile(r"\\boxed\{.*\}|</answer>|\banswer\b\W*(is\W+|:\W*)\w", re.IGNORECASE | re.DOTALL)
 _OPEN_END = re.compile(r"[\w,;:=+(\[{\\-]")

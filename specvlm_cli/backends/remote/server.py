@@ -17,7 +17,7 @@ from specvlm_cli.backends.remote.dialect import LIMITS, SAMPLING, Dialect, Refus
 from specvlm_cli.backends.remote.faults import BROKEN_OFF, TIMED_OUT, Fault
 from specvlm_cli.backends.remote.images import blank_url
 from specvlm_cli.backends.remote.replies import reply_of
-from specvlm_cli.backends.remote.wire import Completion, Json, picture_part, shows_pictures
+from specvlm_cli.backends.remote.wire import Completion, Json, image_part, shows_images
 from specvlm_cli.errors import ContextError, RowError
 
 RETRIES = 4
@@ -104,15 +104,15 @@ class Server:
         return result
 
     def try_out(self, like: Json) -> None:
-        """A request that any working model answers: with a picture and the settings of the one given."""
+        """A request that any working model answers: with an image and the settings of the one given."""
 
         def read(completion: Completion) -> tuple[int, int]:
             if LIMITS[0] in like:
                 reply_of(self.model, completion)
             return completion.counts
 
-        parts = [picture_part(blank_url()), {"type": "text", "text": "What colour is this?"}]
-        asked = [{"role": "user", "content": parts if shows_pictures(like) else "Say hello."}]
+        parts = [image_part(blank_url()), {"type": "text", "text": "What colour is this?"}]
+        asked = [{"role": "user", "content": parts if shows_images(like) else "Say hello."}]
         body = {"messages": asked, LIMITS[0]: 16} | {
             name: like[name] for name in _TRIAL_FIELDS if name in like
         }

@@ -7,12 +7,12 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
 
-from specvlm_cli.data.pictures import Picture
-from specvlm_cli.runtime.requests import Chat, Message, Tokens
+from specvlm_cli.data.images import ImageRef
+from specvlm_cli.requests import Chat, Message, Tokens
 
 Json = dict[str, Any]
 
-ImageUrl = Callable[[Picture], Json]
+ImageUrl = Callable[[ImageRef], Json]
 
 CUT_OFF = ("length", "model_length", "max_tokens")  # as `finish_reason`
 ENDED = ("stop", "eos", "eos_token", "end_turn", "stop_sequence", "tool_calls")
@@ -117,12 +117,12 @@ def messages(chat: Chat, image_url: ImageUrl) -> list[Json]:
     return [{"role": message.role, "content": _content(message, image_url)} for message in chat]
 
 
-def picture_part(url: str) -> Json:
+def image_part(url: str) -> Json:
     return {"type": "image_url", "image_url": {"url": url}}
 
 
-def shows_pictures(body: Json) -> bool:
-    """Only a message with a picture has a list of parts."""
+def shows_images(body: Json) -> bool:
+    """Only a message with an image has a list of parts."""
     in_chat = any(isinstance(message["content"], list) for message in body.get("messages", ()))
     return in_chat or bool(body.get("content_parts"))
 
@@ -131,7 +131,7 @@ def text_of(message: Message) -> str:
     return "".join(
         part.text if isinstance(part, Tokens) else part
         for part in message.parts
-        if not isinstance(part, Picture)
+        if not isinstance(part, ImageRef)
     )
 
 
@@ -157,9 +157,9 @@ def _content(message: Message, image_url: ImageUrl) -> str | list[Json]:
 
 def _parts(message: Message, image_url: ImageUrl) -> Iterator[Json]:
     """Neighbouring texts go as one, since servers put line breaks between parts."""
-    for are_pictures, run in groupby(message.parts, key=lambda part: isinstance(part, Picture)):
-        if are_pictures:
-            pictures = (part for part in run if isinstance(part, Picture))
-            yield from ({"type": "image_url", "image_url": image_url(picture)} for picture in pictures)
+    for are_images, run in groupby(message.parts, key=lambda part: isinstance(part, ImageRef)):
+        if are_images:
+            images = (part for part in run if isinstance(part, ImageRef))
+            yield from ({"type": "image_url", "image_url": image_url(image)} for image in images)
         else:
             yield {"type": "text", "text": with_breaks(text_of(Message(message.role, tuple(run))))}

@@ -1,18 +1,18 @@
-"""Asks vLLM in text, which every version takes. Each rated text pays for its picture again."""
+"""Asks vLLM in text, which every version takes. Each rated text pays for its image again."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from specvlm_cli.backends.local.families import Family, before_answer
-from specvlm_cli.backends.local.thinking import SWITCH
+from specvlm_cli.backends.families import Family, Glm
 from specvlm_cli.backends.prompting import SLOT, shared_length, space_after
-from specvlm_cli.backends.remote.flights import Outcome, one_by_one
+from specvlm_cli.backends.remote.dispatcher import Outcome, one_by_one
 from specvlm_cli.backends.remote.replies import reply_of
 from specvlm_cli.backends.remote.wire import Completion, ImageUrl, Json, messages, text_of
+from specvlm_cli.backends.thinking import SWITCH
 from specvlm_cli.backends.vllm import reading
 from specvlm_cli.errors import ContextError, RowError, RunError
-from specvlm_cli.runtime.requests import (
+from specvlm_cli.requests import (
     Chat,
     Generate,
     Message,
@@ -41,7 +41,7 @@ _PLAIN_SAMPLING = {
 }
 _CONTINUE = {"continue_final_message": True, "add_generation_prompt": False}
 _READ_ONLY = {"return_token_ids": True, "max_completion_tokens": 1}
-_GLM_BOX = "<|begin_of_box|>"
+_GLM_BOX = Glm.answer_opening
 _ASKED = (user("Say something."),)
 _PROBE = f'Zoom to [120, 3456]: naïve 图表 {{"x": 7.5%}}\n<tool_call>{_GLM_BOX}'
 _CHOICES = {"Yes", "No"}
@@ -95,9 +95,9 @@ class ChatEndpoint:
         if _GLM_BOX not in pieces:
             return Family()
         has_switch = self._spelled(_ASKED, **{SWITCH: False}) != self._spelled(_ASKED, **{SWITCH: True})
-        return Family(
-            empty_thought="<think></think>\n", answer_opening="<answer>" * (not has_switch) + _GLM_BOX
-        )
+        family = Glm()
+        family.adapt(None, None, has_switch)
+        return family
 
     def _generate(self, request: Generate) -> Reply:
         chat = request.chat if request.chat[-1].parts else request.chat[:-1]
@@ -185,7 +185,7 @@ class ChatEndpoint:
         begun = self._generation_prompt[len(self._generation_prompt.partition("<think>")[0]) :]
         if request.place == "reply":
             return (*chat, assistant())
-        return (*chat, assistant(begun + before_answer(self.family, begun, request.place == "after-thought")))
+        return (*chat, assistant(begun + self.family.before_answer(begun, request.place == "after-thought")))
 
     def _rated(self, chat: Chat, text: str, rivals: int = 0) -> Rated:
         """The tokens of `text` as the rest of the chat's last message.

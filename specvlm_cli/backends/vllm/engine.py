@@ -6,24 +6,25 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from specvlm_cli.backends.base import Backend, Batch, Outlook, Resources, Work
 from specvlm_cli.backends.local.backend import LocalBackend, all_unreadable
-from specvlm_cli.backends.remote.flights import Flights
+from specvlm_cli.backends.remote.dispatcher import Dispatcher
 from specvlm_cli.backends.vllm.arguments import Arguments
-from specvlm_cli.data.pictures import Picture
+from specvlm_cli.data.images import ImageRef
 from specvlm_cli.errors import RowError, UsageError
-from specvlm_cli.runtime.requests import Generate, Request, Result
+from specvlm_cli.requests import Generate, Request, Result
+from specvlm_cli.requests.backend import Backend, Batch, Forecast, Work
+from specvlm_cli.requests.resources import Resources
 from specvlm_cli.units import gib
 
 if TYPE_CHECKING:
-    from specvlm_cli.backends.local.fit import Fit
+    from specvlm_cli.backends.local.device.fit import DeviceFit
     from specvlm_cli.backends.vllm.instance import Instance
     from specvlm_cli.backends.vllm.program import Program
 
 # Work of up to this long is done ahead to spare a third start, since about a third of it is wasted.
 AHEAD_SECONDS = 300
 USUAL_REPLY_TOKENS = 300
-PIXELS_IN_FLIGHT = 1 << 29  # the server decodes each request's picture at its full size
+PIXELS_IN_FLIGHT = 1 << 29  # the server decodes each request's image at its full size
 
 
 class VllmEngine(LocalBackend):
@@ -54,17 +55,17 @@ class VllmEngine(LocalBackend):
         self._require_fit()
         from specvlm_cli.backends.vllm.instance import model_flags
 
-        blueprint = self._blueprint
-        flags = [*model_flags(blueprint), *self._arguments.given]
-        self._program.require_able(self.model, blueprint.folder, blueprint.config.architectures or (), flags)
+        spec = self._spec
+        flags = [*model_flags(spec), *self._arguments.given]
+        self._program.require_able(self.model, spec.folder, spec.config.architectures or (), flags)
 
-    def outlook(self, pictures: Sequence[Picture]) -> Outlook:
+    def forecast(self, images: Sequence[ImageRef]) -> Forecast:
         self._require_fit()
         fit = self._expected_fit
         clause = f"its {gib(fit.weight_bytes)} go to vLLM, which has {gib(fit.capacity)}"
-        return Outlook(self._checkpoint.download_bytes(), clause)
+        return Forecast(self._checkpoint.download_bytes(), clause)
 
-    def feature_bytes(self, picture: Picture) -> int:
+    def feature_bytes(self, image: ImageRef) -> int:
         return 0
 
     def pair_with(self, prophet: Backend) -> None:
@@ -72,7 +73,7 @@ class VllmEngine(LocalBackend):
         if isinstance(prophet, VllmEngine) and prophet is not self:
             for each, other in ((self, prophet), (prophet, self)):
                 if each._partner is not other:  # if it is running, it has the whole device
-                    self.resources.residency.evict(each)
+                    self.resources.device_manager.evict(each)
                 each._partner = other
 
     def before_leaving(self, foreseen: Callable[[], Sequence[Request]]) -> Sequence[Request]:
@@ -86,65 +87,65 @@ class VllmEngine(LocalBackend):
         return requests if requests and self.seconds_for(Work(usual, 0, ())) <= AHEAD_SECONDS else ()
 
     def run(self, requests: Sequence[Request]) -> Generator[Batch]:
-        if self not in self.resources.residency.tenants and (failures := all_unreadable(requests)):
+        if self not in self.resources.device_manager.loaded and (failures := all_unreadable(requests)):
             yield failures
             return
         self.wait_for_turn()
-        self.resources.residency.admit(self)
+        self.resources.device_manager.admit(self)
         instance = self._instance
         assert instance is not None
         instance.server.breaker.has_answered |= self._has_cached_results
         most = max(1, min(self.options.concurrency or 1, PIXELS_IN_FLIGHT // _largest_area(requests)))
-        yield from Flights(self, instance.server, instance.endpoint.answer, most).run(requests)
+        yield from Dispatcher(self, instance.server, instance.endpoint.answer, most).run(requests)
 
-    # As a tenant of the device
+    # As a model of the device
 
     @property
     def weight_bytes(self) -> int:
         """vLLM fills what its weights leave with its KV cache, so none but a partner fits beside it."""
-        return max(1, self.resources.residency.capacity)
+        return max(1, self.resources.device_manager.capacity)
 
     def move_in(self) -> None:
         from specvlm_cli.backends.vllm.instance import Instance
         from specvlm_cli.backends.vllm.placement import Placement
 
-        residency, settings = self.resources.residency, self.resources.settings
-        if self in residency.sleepers:
-            residency.sleepers.remove(self)
+        device_manager, settings = self.resources.device_manager, self.resources.settings
+        if self in device_manager.sleeping:
+            device_manager.sleeping.remove(self)
             if self._instance and self._instance.wake():
                 return
             self.move_out(may_return=False)
-            residency.dismiss_sleepers()
-        partner = self._partner if self in residency.together else None
-        self._partner, fit = partner, self._fit(residency.capacity)
+            device_manager.stop_sleeping()
+        partner = self._partner if self in device_manager.together else None
+        self._partner, fit = partner, self._fit(device_manager.capacity)
         comes_back = self.model in settings.pool and len(settings.pool) > 1
-        beside = partner._fit(residency.capacity) if partner else None
+        beside = partner._fit(device_manager.capacity) if partner else None
         placement = Placement.of(fit, beside, self._arguments, settings.device, comes_back)
         if not placement.may_sleep:
-            residency.dismiss_sleepers()
+            device_manager.stop_sleeping()
         self._instance = Instance(self._program.path, fit, self._arguments, placement, self.resources)
         self._starts += 1
         try:
             self._instance.wait_until_ready()
         except BaseException:
-            residency.evict(self)
+            device_manager.evict(self)
             raise
-        self.resources.tally.model_loads += 1
+        self.resources.stats.model_loads += 1
 
     def move_out(self, may_return: bool) -> None:
         from specvlm_cli.backends.vllm.placement import has_room_to_sleep
 
-        residency, instance = self.resources.residency, self._instance
+        device_manager, instance = self.resources.device_manager, self._instance
         if may_return and instance and instance.placement.may_sleep:
-            is_roomy = has_room_to_sleep(self._fit(residency.capacity), len(residency.sleepers))
+            is_roomy = has_room_to_sleep(self._fit(device_manager.capacity), len(device_manager.sleeping))
             if is_roomy and instance.sleep():
-                residency.sleepers.append(self)
+                device_manager.sleeping.append(self)
                 return
         self._instance = None
         if instance:
             instance.stop()
 
-    def _fit(self, capacity: int) -> "Fit":
+    def _fit(self, capacity: int) -> "DeviceFit":
         return super()._fit(capacity * (self._arguments.cards if self._hardware.is_card else 1))
 
     def _require_fit(self) -> None:
@@ -171,10 +172,8 @@ class VllmEngine(LocalBackend):
 
 
 def _largest_area(requests: Sequence[Request]) -> int:
-    from specvlm_cli.data.pixels import stated_size
-
     largest = 1
-    for picture in {picture for request in requests for picture in request.pictures()}:
+    for image in {image for request in requests for image in request.images()}:
         with suppress(RowError):  # the request fails in its turn
-            largest = max(largest, math.prod(stated_size(picture)))
+            largest = max(largest, math.prod(image.stated_size))
     return largest

@@ -3,17 +3,17 @@
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from functools import cached_property
 
-from specvlm_cli.backends.base import Backend, Batch
 from specvlm_cli.backends.remote.backend import RemoteBackend
-from specvlm_cli.backends.remote.flights import Outcome
+from specvlm_cli.backends.remote.dispatcher import Outcome
 from specvlm_cli.backends.remote.wire import Json, text_of
 from specvlm_cli.backends.vllm.chat_endpoint import ChatEndpoint
 from specvlm_cli.backends.vllm.token_endpoint import TokenEndpoint
 from specvlm_cli.errors import UsageError
-from specvlm_cli.runtime.requests import Generate, Request, Result, Score, Tokens, Verify
+from specvlm_cli.requests import Generate, Request, Result, Score, Tokens, Verify
+from specvlm_cli.requests.backend import Backend, Batch
 
 USUAL_VOCABULARY = 151_665  # Qwen2.5-VL's
-# No common family makes more tokens than these of a picture that it does not enlarge.
+# No common family makes more tokens than these of an image that it does not enlarge.
 PIXELS_PER_TOKEN, TOKENS_PER_TILE = 600, 400
 
 
@@ -82,14 +82,14 @@ class VllmBackend(RemoteBackend):
         return ({"reasoning_effort": effort} if effort else {}) | self.options.chat_template_kwargs
 
     def _mention_enlarging(self, request: Request, result: Result) -> None:
-        limit, pictures = self.options.max_pixels, len(list(request.pictures()))
+        limit, images = self.options.max_pixels, len(list(request.images()))
         text = sum(len(text_of(message).encode()) for message in request.chat) + len(
             getattr(request, "text", "")
         )
         if (
             limit
-            and pictures
-            and result.input_tokens - text > pictures * max(TOKENS_PER_TILE, limit / PIXELS_PER_TOKEN)
+            and images
+            and result.input_tokens - text > images * max(TOKENS_PER_TILE, limit / PIXELS_PER_TOKEN)
         ):
             self.server.say_once(
                 f"{self.model} seems to enlarge images beyond --max-pixels {limit}; serve it with that limit "

@@ -3,14 +3,14 @@
 import os
 from typing import NamedTuple, Self
 
-from specvlm_cli.backends.local.fit import Fit
-from specvlm_cli.backends.local.hardware import host_free_bytes
+from specvlm_cli.backends.local.device.fit import DeviceFit
+from specvlm_cli.backends.local.device.hardware import host_free_bytes
 from specvlm_cli.backends.vllm.arguments import Arguments
 
 USABLE_SHARE = 0.92  # the rest is for CUDA's context, and for logits that vLLM does not plan for
 SLEEPERS_BYTES = 4 << 30  # a sleeping server keeps its context, of about 1 GiB, on the card
 MOST_SLEEPERS = 4
-ROOMY = 0.6  # of the card; beyond it, the KV cache would miss what the sleepers take
+ROOMY = 0.6  # of the card; beyond it, the KV cache would miss what the sleeping take
 MOST_HOST_KV_BYTES = 2 << 30  # on a CPU, where vLLM would otherwise fill the machine's memory
 
 
@@ -20,7 +20,9 @@ class Placement(NamedTuple):
     may_sleep: bool
 
     @classmethod
-    def of(cls, fit: Fit, partner: Fit | None, arguments: Arguments, device: str, comes_back: bool) -> Self:
+    def of(
+        cls, fit: DeviceFit, partner: DeviceFit | None, arguments: Arguments, device: str, comes_back: bool
+    ) -> Self:
         """`device` is the setting. A search model and its prophet share the memory as their weights do."""
         hardware, capacity = fit.hardware, fit.capacity / arguments.cards
         may_sleep = (
@@ -46,9 +48,9 @@ class Placement(NamedTuple):
         return cls(flags, variables, may_sleep)
 
 
-def has_room_to_sleep(fit: Fit, sleepers: int) -> bool:
+def has_room_to_sleep(fit: DeviceFit, sleeping: int) -> bool:
     """Its weights go to host memory."""
-    return sleepers < MOST_SLEEPERS and 2 * fit.weight_bytes < host_free_bytes()
+    return sleeping < MOST_SLEEPERS and 2 * fit.weight_bytes < host_free_bytes()
 
 
 def _visible_cards(device: str) -> dict[str, str]:

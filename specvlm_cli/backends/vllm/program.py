@@ -11,12 +11,12 @@ from pathlib import Path
 from specvlm_cli.backends.remote.faults import quoted
 from specvlm_cli.backends.vllm.process import Process
 from specvlm_cli.errors import RunError, UsageError
-from specvlm_cli.runtime.store import Store
+from specvlm_cli.requests.resources import Cache
 
 OLDEST = (0, 35)
 PATIENCE_SECONDS = 300
 
-# Those of our families that vLLM has had since OLDEST. Asking it about any other takes half a minute.
+# Those of our families that vLLM has had since OLDEST. Calls it about any other takes half a minute.
 KNOWN_ARCHITECTURES = {
     f"{name}ForConditionalGeneration"
     for name in (
@@ -47,7 +47,7 @@ logger = logging.getLogger(__name__)
 
 
 class Program:
-    def __init__(self, command: str | None, store: Store) -> None:
+    def __init__(self, command: str | None, store: Cache) -> None:
         name = os.path.expanduser(command or "vllm")  # noqa: PTH111 (Path's own raises on an unknown user)
         if not (found := shutil.which(name)):
             raise UsageError(f"--engine vllm needs vLLM, and there is no program {name}; {_HOW_TO_GET}")

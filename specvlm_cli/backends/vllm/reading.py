@@ -5,7 +5,7 @@ from statistics import fmean
 
 from specvlm_cli.backends.remote.wire import Completion, PromptToken
 from specvlm_cli.errors import NotFiniteError, RowError, RunError
-from specvlm_cli.runtime.requests import Likelihood, Reply, Tokens, Verification
+from specvlm_cli.requests import Likelihood, Reply, Tokens, Verification
 
 MINUS_INFINITY = -9999  # as vLLM sends it
 RIVALS = 20  # the most likely tokens that vLLM shows by default, among which ties are told apart

@@ -6,15 +6,15 @@ from typing import Any, Self
 
 import msgspec
 
-from specvlm_cli.backends.local.families import Family
+from specvlm_cli.backends.families import Family
 from specvlm_cli.backends.prompting import PromptFormat, TemplateRefusal
 from specvlm_cli.backends.remote.images import blank_url
 from specvlm_cli.backends.remote.server import Server
-from specvlm_cli.backends.remote.wire import Completion, Json, picture_part, with_breaks
+from specvlm_cli.backends.remote.wire import Completion, Json, image_part, with_breaks
 from specvlm_cli.backends.vllm import token_endpoint
-from specvlm_cli.data.pictures import Picture
+from specvlm_cli.data.images import ImageRef
 from specvlm_cli.errors import RowError
-from specvlm_cli.runtime.requests import Request, user
+from specvlm_cli.requests import Request, user
 
 RENDER = "chat/completions/render"
 TEXTS_KEPT = 256
@@ -35,7 +35,7 @@ class Rendered(msgspec.Struct):
     features: _Features | None = None
 
     @property
-    def pictures(self) -> list[slice]:
+    def images(self) -> list[slice]:
         spans = self.features.mm_placeholders.get("image", []) if self.features else []
         return [slice(span.offset, span.offset + span.length) for span in spans]
 
@@ -85,19 +85,19 @@ class ServedFormat(PromptFormat):
     def of(cls, server: Server, family: Family, arguments: dict[str, Any]) -> Self | None:
         """None unless the server takes token ids, and reads ours just as it would read the same chat."""
         question, url = "What is 1 + 1?", blank_url()
-        asked = rendering([picture_part(url), {"type": "text", "text": question}])
+        asked = rendering([image_part(url), {"type": "text", "text": question}])
         rendered = server.offered(RENDER, asked | {"chat_template_kwargs": arguments}, Rendered)
         # A proxy may pass on only what is under /v1.
         if (
             not rendered
-            or len(rendered.pictures) != 1
+            or len(rendered.images) != 1
             or not server.offered("/tokenize", {"prompt": question}, _Tokenized)
         ):
             return None
-        ((commonest, _),) = Counter(rendered.token_ids[rendered.pictures[0]]).most_common(1)
+        ((commonest, _),) = Counter(rendered.token_ids[rendered.images[0]]).most_common(1)
         try:
             format = cls(server, family, arguments, commonest)
-            ids, _ = format.encode(Request(server.model, (user(Picture.from_bytes(b""), question),)), {})
+            ids, _ = format.encode(Request(server.model, (user(ImageRef.from_bytes(b""), question),)), {})
         except RowError:
             return None
         body = {
@@ -112,10 +112,10 @@ class ServedFormat(PromptFormat):
         return format if is_same else None
 
     def _apply(self, messages: list[dict[str, Any]], open_reply: bool, arguments: dict[str, Any]) -> str:
-        """The messages hold only slots, so there are few kinds of them, and any picture will do."""
+        """The messages hold only slots, so there are few kinds of them, and any image will do."""
         if (key := msgspec.json.encode((messages, open_reply, arguments))) not in self._skeletons:
             body = {
-                "messages": [each | {"content": _with_pictures(each["content"])} for each in messages],
+                "messages": [each | {"content": _with_images(each["content"])} for each in messages],
                 "add_generation_prompt": open_reply,
                 "chat_template_kwargs": arguments,
                 "mm_payload": "none",
@@ -124,7 +124,7 @@ class ServedFormat(PromptFormat):
                 rendered = self._server.look_up(RENDER, body, Rendered)
             except RowError as error:
                 raise TemplateRefusal(error) from None
-            for span in reversed(rendered.pictures):
+            for span in reversed(rendered.images):
                 rendered.token_ids[span] = [self._placeholder_id]
             self._skeletons[key] = self._text(rendered.token_ids)
         return self._skeletons[key]
@@ -144,7 +144,7 @@ class ServedFormat(PromptFormat):
         return self._server.look_up("/detokenize", {"tokens": ids}, _Detokenized).prompt
 
 
-def _with_pictures(content: list[Json] | str) -> list[Json] | str:
+def _with_images(content: list[Json] | str) -> list[Json] | str:
     if isinstance(content, str):
         return content
-    return [picture_part(blank_url()) if part["type"] == "image" else part for part in content]
+    return [image_part(blank_url()) if part["type"] == "image" else part for part in content]

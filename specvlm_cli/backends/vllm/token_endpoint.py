@@ -1,17 +1,16 @@
-"""Asks vLLM in token ids, so that it reads what the local engine would, and reuses a picture's prefix."""
+"""Asks vLLM in token ids, so that it reads what the local engine would, and reuses an image's prefix."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from specvlm_cli.backends.prompting import PromptFormat
-from specvlm_cli.backends.remote.flights import Outcome, one_by_one
+from specvlm_cli.backends.remote.dispatcher import Outcome, one_by_one
 from specvlm_cli.backends.remote.wire import Completion, Json
 from specvlm_cli.backends.vllm import reading
-from specvlm_cli.data.pictures import Picture
+from specvlm_cli.data.images import ImageRef
 from specvlm_cli.errors import RowError
-from specvlm_cli.runtime.requests import Generate, Reply, Request, Result, Score, Tokens
-from specvlm_cli.runtime.store import key_of
+from specvlm_cli.requests import Generate, Reply, Request, Result, Score, Tokens, key_of
 
 if TYPE_CHECKING:
     from specvlm_cli.backends.remote.server import Server
@@ -24,13 +23,13 @@ T = TypeVar("T")
 
 
 class TokenEndpoint:
-    """Prompts go out with one placeholder for each picture, which the server expands."""
+    """Prompts go out with one placeholder for each image, which the server expands."""
 
     def __init__(
         self,
         server: "Server",
         format: PromptFormat,
-        data_url: Callable[[Picture], str],
+        data_url: Callable[[ImageRef], str],
         vocabulary: Callable[[], int],
         replicas: int = 1,
         extra_seconds: Callable[[int], float] = lambda tokens: 0,
@@ -41,7 +40,7 @@ class TokenEndpoint:
         self._vocabulary = vocabulary
         self._replicas = replicas
         self._extra_seconds = extra_seconds  # beyond the timeout, for a reply of so many tokens
-        self._growth: dict[str, int] = {key_of([]): 0}  # the tokens that pictures add, by their key
+        self._growth: dict[str, int] = {key_of([]): 0}  # the tokens that images add, by their key
 
     def answer(self, requests: Sequence[Request]) -> Iterator[Outcome]:
         if isinstance(requests[0], Generate):
@@ -114,12 +113,12 @@ class TokenEndpoint:
     def _rate(self, request: Request) -> Result:
         """The server may take all before the rated tokens from its prefix cache, once it is told where."""
         prompt, scored = self._format.encode(request, {})
-        if (pictures := key_of(list(request.pictures()))) not in self._growth:
+        if (images := key_of(list(request.images()))) not in self._growth:
             self._send(request, prompt, ONE_TOKEN, lambda _: None)
         sampling = {
             **ONE_TOKEN,
             "prompt_logprobs": 0 if isinstance(request, Score) else reading.RIVALS,
-            "prompt_logprob_start": len(prompt) + self._growth[pictures] - 1,
+            "prompt_logprob_start": len(prompt) + self._growth[images] - 1,
             "skip_reading_prefix_cache": False,
             "detokenize": False,
         }
@@ -137,16 +136,16 @@ class TokenEndpoint:
     def _send(
         self, request: Request, ids: list[int], sampling: Json, read: Callable[[Completion], T], **fields: str
     ) -> T:
-        pictures = list(request.pictures())
-        key = key_of(pictures)
+        images = list(request.images())
+        key = key_of(images)
 
         def note_growth(completion: Completion) -> T:
             self._growth[key] = max(0, completion.counts[0] - len(ids))
             return read(completion)
 
-        parts = [{"type": "image_url", "url": self._data_url(picture)} for picture in pictures]
+        parts = [{"type": "image_url", "url": self._data_url(image)} for image in images]
         body = {"token_ids": ids, "content_parts": parts, "sampling_params": sampling, **fields}
-        # Each replica has its own prefix cache, so a picture always goes to the same one.
+        # Each replica has its own prefix cache, so an image always goes to the same one.
         rank = {"X-data-parallel-rank": str(int(key, 16) % self._replicas)} if self._replicas > 1 else {}
         extra_seconds = self._extra_seconds(sampling["max_tokens"])
         return self._server.complete(body, note_growth, PATH, extra_seconds, rank)

@@ -4,11 +4,11 @@ import re
 from functools import cache
 from pathlib import Path
 
-from specvlm_cli.configuration import read_toml, suggestion
-from specvlm_cli.data.pictures import Picture
+from specvlm_cli.data.images import ImageRef
 from specvlm_cli.errors import UsageError
-from specvlm_cli.runtime.requests import Part
+from specvlm_cli.requests import Part
 from specvlm_cli.settings import Settings
+from specvlm_cli.settings.loading import read_toml, suggestion
 
 _FOLDER = Path(__file__).parent
 _DEFAULTS = ("verdict", "search", "grading")
@@ -26,11 +26,11 @@ class Prompts:
         """Fills the named fields in one pass. All other braces, in template or values, stay text."""
         return _FIELD.sub(lambda field: str(fields.get(field[1], field[0])), self._templates[name])
 
-    def around(self, name: str, picture: Picture, /, **fields: object) -> tuple[Part, ...]:
+    def around(self, name: str, image: ImageRef, /, **fields: object) -> tuple[Part, ...]:
         """For a template that places its own `{image}`."""
         before, _, after = self._templates[name].partition("{image}")
         halves = Prompts({"before": before, "after": after})
-        return halves.text("before", **fields), picture, halves.text("after", **fields)
+        return halves.text("before", **fields), image, halves.text("after", **fields)
 
 
 def prompts_for(model: str, settings: Settings) -> Prompts:

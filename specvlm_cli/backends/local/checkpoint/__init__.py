@@ -1,0 +1,1 @@
+"""Finds a checkpoint's files, and reads all that they tell without loading the weights."""

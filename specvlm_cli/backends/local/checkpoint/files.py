@@ -1,0 +1,163 @@
+"""Finds a model's files, and tells which version of them is there."""
+
+import hashlib
+import json
+import logging
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from specvlm_cli.data.output import NO_ROOM
+from specvlm_cli.errors import RunError, UsageError
+from specvlm_cli.requests import key_of
+from specvlm_cli.requests.resources import Cache
+from specvlm_cli.units import gib
+
+_SUPPORT_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "*.py", "*.tiktoken")
+_WEIGHT_FILES = ("*.safetensors", "*.bin")  # in order of preference
+_UNWANTED_FILES = ["*/*", "consolidated*"]
+
+logger = logging.getLogger(__name__)
+
+
+class Checkpoint:
+    """A local folder or a Hub id. A Hub model stays at the commit on disk until it is refreshed."""
+
+    def __init__(self, model: str, revision: str | None, store: Cache) -> None:
+        self.model = model
+        self._revision = revision or "main"
+        self._store = store
+        local = Path(os.path.expanduser(model))  # noqa: PTH111 (Path's own raises on an unknown user)
+        self._local = local if local.is_dir() else None
+
+    def version(self) -> str | None:
+        """A hash of a folder's content, or a Hub commit. It outlives the download, as the results do."""
+        if self._local:
+            return self._fingerprint(self._local)
+        remembered: str | None = self._store.recall("commit", self.model, self._revision)
+        return self._downloaded_commit() or remembered
+
+    def folder(self) -> Path | None:
+        """Where the files lie, if the weights have been fetched."""
+        folder = self.support_folder()
+        return folder if self._local or (folder and weight_files(folder)) else None
+
+    def support_folder(self) -> Path | None:
+        """Where its config and template lie, if they have been fetched."""
+        folder = self._local or self._repository() / "snapshots" / (self.version() or "none")
+        return folder if folder.is_dir() else None
+
+    def download_bytes(self) -> int | None:
+        """Of the weights that are missing. None if the Hub does not say."""
+        from huggingface_hub import snapshot_download
+        from huggingface_hub.utils.tqdm import disable_progress_bars
+
+        if self._local or ((folder := self.folder()) and _is_whole(folder)):
+            return 0
+        with suppress(Exception), disable_progress_bars():  # the download itself will say what is wrong
+            for pattern in _WEIGHT_FILES:
+                files = snapshot_download(
+                    self.model,
+                    revision=self.version() or self._revision,
+                    allow_patterns=[pattern],
+                    ignore_patterns=_UNWANTED_FILES,
+                    dry_run=True,
+                )
+                if files:
+                    return sum(file.file_size or 0 for file in files if file.will_download)
+        return None
+
+    def fetch(self, *, weights: bool, update: bool = False) -> Path:
+        if self._local:
+            return self._local
+        revision = self._revision if update else self.version() or self._revision
+        folder = self._download(revision, _SUPPORT_FILES)
+        self._store.note("commit", self.model, self._revision, fact=folder.name)
+        if weights and not _is_whole(folder):
+            logger.info("fetching %s", self.model)
+            for pattern in _WEIGHT_FILES:
+                if weight_files(self._download(folder.name, (pattern,))):
+                    break
+        return folder
+
+    def _download(self, revision: str, patterns: tuple[str, ...]) -> Path:
+        from huggingface_hub import errors, snapshot_download
+
+        try:
+            return Path(
+                snapshot_download(
+                    self.model,
+                    revision=revision,
+                    allow_patterns=list(patterns),
+                    ignore_patterns=_UNWANTED_FILES,
+                )
+            )
+        except errors.GatedRepoError as error:
+            raise UsageError(
+                f"{self.model} is gated; accept its licence on its Hub page, then run `hf auth login`"
+            ) from error
+        except errors.RevisionNotFoundError as error:
+            raise UsageError(f"{self.model} has no revision {revision}") from error
+        except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
+            raise UsageError(
+                f"{self.model} is neither a folder nor a Hub model that you can read; check its spelling"
+            ) from error
+        except Exception as error:  # the HTTP client's errors have no common base
+            if isinstance(error, OSError) and error.errno in NO_ROOM:
+                raise
+            if (snapshot := self.folder()) and _is_whole(snapshot):
+                return snapshot
+            reason = str(error).strip().partition("\n")[0]
+            raise RunError(
+                f"cannot fetch {self.model}; check its spelling and the network ({reason})"
+            ) from error
+
+    def _repository(self) -> Path:
+        from huggingface_hub import constants
+
+        return Path(constants.HF_HUB_CACHE, "models--" + self.model.replace("/", "--"))
+
+    def _downloaded_commit(self) -> str | None:
+        reference = self._repository() / "refs" / self._revision
+        return reference.read_text().strip() if reference.is_file() else None
+
+    def _fingerprint(self, folder: Path) -> str:
+        """Gigabytes are hashed once, and again only when a file's size or times change."""
+        files = sorted({path for pattern in _SUPPORT_FILES + _WEIGHT_FILES for path in folder.glob(pattern)})
+        stamps = [
+            (str(path.resolve()), (s := path.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for path in files
+        ]
+        fingerprint: str | None = self._store.recall("fingerprint", stamps)
+        if fingerprint is None:
+            fingerprint = key_of([(path.name, _sha256(path)) for path in files])
+            self._store.note("fingerprint", stamps, fact=fingerprint)
+        return fingerprint
+
+
+def require_disk_space(download_bytes: int) -> None:
+    from huggingface_hub import constants
+
+    cache = Path(constants.HF_HUB_CACHE).absolute()
+    free = shutil.disk_usage(next(each for each in (cache, *cache.parents) if each.exists())).free
+    if download_bytes > free:
+        raise UsageError(
+            f"the models to fetch take {gib(download_bytes)}, and {cache} has {gib(free)} free; "
+            "set HF_HUB_CACHE to a folder on a larger disk, or choose a smaller --preset or --verdict"
+        )
+
+
+def weight_files(folder: Path) -> list[Path]:
+    return next(filter(None, (sorted(folder.glob(pattern)) for pattern in _WEIGHT_FILES)), [])
+
+
+def _is_whole(folder: Path) -> bool:
+    """False after an interrupted download."""
+    present = {path.name for path in weight_files(folder)}
+    indexes = [json.loads(path.read_bytes())["weight_map"] for path in folder.glob("*.index.json")]
+    return any(set(index.values()) <= present for index in indexes) if indexes else bool(present)
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,227 @@
+"""Reads all of a checkpoint but its weights, which is enough to refuse a model before any is loaded."""
+
+import json
+import logging
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from copy import deepcopy
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from transformers import (
+    CONFIG_MAPPING,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    AutoConfig,
+    AutoModelForImageTextToText,
+    AutoProcessor,
+)
+from transformers.quantizers.auto import AutoHfQuantizer
+
+from specvlm_cli.backends.families import FAMILIES, Family
+from specvlm_cli.backends.local.checkpoint.quantization import (
+    WEIGHT_BYTES,
+    import_without_hub_kernels,
+    quantized_layers,
+)
+from specvlm_cli.backends.local.checkpoint.shape import layer_kinds
+from specvlm_cli.backends.thinking import SWITCH
+from specvlm_cli.data.images import Size
+from specvlm_cli.errors import SpecvlmError, UsageError
+from specvlm_cli.settings import ModelSettings
+
+USUAL_IMAGE_TOKENS = 1000
+PLACEHOLDER_BYTES = 20
+HEADER_BYTES = 512
+
+logger = logging.getLogger(__name__)
+
+
+class Parameters(NamedTuple):
+    total: int
+    decoder: int  # in the language model's layers, which every token goes through
+    quantizable: int
+    vision: int
+    layers: int
+
+
+class ModelSpec:
+    def __init__(
+        self,
+        name: str,
+        folder: Path,
+        options: ModelSettings,
+        trust_remote_code: bool,
+        hub_kernels: bool = False,
+    ) -> None:
+        self.name = name
+        self.folder = folder
+        self.options = options
+        self.quantize = options.quantize if options.quantize in WEIGHT_BYTES else None
+        self.trust_remote_code = trust_remote_code
+        self.hub_kernels = hub_kernels
+        self.file_bytes = 0  # of its weights, once the backend has found out
+        # Some layers fetch a kernel as they are built, and heed only this variable.
+        os.environ["USE_HUB_KERNELS"] = "YES" if hub_kernels else "NO"
+        with self.explained():
+            self.config = self._read_config()
+            if options.engine != "vllm":  # which has its own libraries
+                self._check_quantization()
+            self.processor: Any = AutoProcessor.from_pretrained(folder, trust_remote_code=trust_remote_code)
+        if not getattr(self.processor, "chat_template", None) or not hasattr(
+            self.processor, "image_processor"
+        ):
+            raise UsageError(
+                f"{name} lacks a chat template or an image processor; choose an instruction-tuned VLM"
+            )
+        self.has_switch = SWITCH in str(self.processor.chat_template)
+        known = FAMILIES.get(self.config.model_type)
+        self.is_fast = known is not None and set(layer_kinds(self.config)) <= set(known.layer_kinds)
+        self.family = known() if known and self.is_fast else Family()
+        self.family.adapt(self.config, self.processor.tokenizer, self.has_switch)
+        self.processor_limits = self._bound_pixels()
+        if not self.is_fast and options.engine != "vllm":
+            kind = self.config.model_type
+            logger.warning(
+                "%s is of an unknown family (%s), so it takes the slow path: one call at a time", name, kind
+            )
+
+    @cached_property
+    def context_length(self) -> int:
+        return int(getattr(self.config.get_text_config(), "max_position_embeddings", None) or 1 << 30)
+
+    def weight_bytes(self, dtype: torch.dtype, quantize: str | None) -> int:
+        """Known before the download. Where even the size of a quantized one's files is not, it is a floor."""
+        if self.is_quantized:
+            return self.file_bytes or self.parameters.total // 2
+        saved = self.parameters.quantizable * (dtype.itemsize - WEIGHT_BYTES[quantize]) if quantize else 0
+        return int(self.parameters.total * dtype.itemsize - saved)
+
+    def can_offload(self) -> bool:
+        if not self.is_quantized:
+            return self.quantize is None
+        try:
+            self._quantizer.validate_environment(device_map={"on the card": 0, "offloaded": "cpu"})
+        except ValueError:
+            return False
+        return True
+
+    def image_tokens(self, size: Size) -> int:
+        """About how many an image of this size becomes. Only the fast path's processors can tell."""
+        width, height = size
+        if self.options.max_pixels and not self.family.limits_pixels:
+            scale = min(1.0, math.sqrt(self.options.max_pixels / (width * height)))
+            width, height = max(1, int(width * scale)), max(1, int(height * scale))
+        if self.is_fast:
+            with suppress(ValueError, ZeroDivisionError):  # a sliver, which is padded before it is encoded
+                return int(
+                    self.processor._get_num_multimodal_tokens([(height, width)])["num_image_tokens"][0]
+                )
+        return USUAL_IMAGE_TOKENS
+
+    def feature_bytes(self, image_tokens: int, dtype: torch.dtype) -> int:
+        """Of one image in the feature cache, with the text that stands for it."""
+        copies = self.family.feature_copies(self.config)
+        width = copies * self.config.get_text_config().hidden_size * dtype.itemsize
+        return int(image_tokens * (width + PLACEHOLDER_BYTES) + HEADER_BYTES)
+
+    @property
+    def is_quantized(self) -> bool:
+        return getattr(self.config, "quantization_config", None) is not None
+
+    def shares_tokens_with(self, other: "ModelSpec") -> bool:
+        """Drafts are cut at control tokens, so only the ordinary ones must agree."""
+        return self._ordinary_tokens() == other._ordinary_tokens()
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except SpecvlmError:
+            raise
+        except Exception as error:  # transformers raises many kinds on a bad checkpoint
+            reason = " ".join(str(error).split())[:300]
+            raise UsageError(f"cannot load {self.name}: {reason}") from error
+
+    @cached_property
+    def skeleton(self) -> Any:
+        """The model's modules, with no weights."""
+        with self.explained(), torch.device("meta"):
+            return AutoModelForImageTextToText.from_config(
+                deepcopy(self.config), trust_remote_code=self.trust_remote_code
+            )
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        def count(module: Any) -> int:
+            return sum(each.numel() for each in module.parameters())
+
+        model, decoder = self.skeleton, self.skeleton.get_decoder()
+        tables = sum(count(each) for each in decoder.modules() if isinstance(each, torch.nn.Embedding))
+        return Parameters(
+            total=count(model),
+            decoder=count(decoder) - tables,
+            quantizable=sum(layer.weight.numel() for layer in quantized_layers(model).values()),
+            vision=max(0, count(model.base_model) - count(decoder)),
+            layers=getattr(self.config.get_text_config(), "num_hidden_layers", 1),
+        )
+
+    @property
+    def _quantizer(self) -> Any:
+        return AutoHfQuantizer.from_config(self.config.quantization_config)
+
+    def _bound_pixels(self) -> dict[str, Any]:
+        """Sets the processor to our limits, and gives those of its settings that this has changed."""
+        images, least, most = self.processor.image_processor, self.options.min_pixels, self.options.max_pixels
+        if not self.family.limits_pixels:
+            return {}
+        before = json.loads(images.to_json_string())
+        self.family.limit_pixels(images, self.config, least, most)
+        after = json.loads(images.to_json_string()) if least or most else {}
+        return {name: value for name, value in after.items() if value != before.get(name)}
+
+    def _check_quantization(self) -> None:
+        if self.is_quantized and self.quantize:
+            raise UsageError(
+                f'{self.name} is quantized already; leave out --quantize, or set quantize = "none" for it'
+            )
+        uses_bitsandbytes = self.quantize or (
+            self.is_quantized and "load_in" in str(self.config.quantization_config)
+        )
+        if uses_bitsandbytes and not self.hub_kernels:
+            import_without_hub_kernels()
+        if self.quantize and self.parameters.quantizable < self.parameters.decoder / 2:
+            logger.warning("%s keeps most of its weights in fused experts, which stay unquantized", self.name)
+        if self.is_quantized:  # names the library to install, which loading would do only hours later
+            self._quantizer.validate_environment(device_map=None)
+
+    def _ordinary_tokens(self) -> dict[str, int]:
+        tokenizer = self.processor.tokenizer
+        added = tokenizer.get_added_vocab()
+        return {token: id for token, id in tokenizer.get_vocab().items() if token not in added}
+
+    def _read_config(self) -> Any:
+        path = self.folder / "config.json"
+        if not path.exists():
+            raise UsageError(f"{self.name} has no config.json, so it is not a transformers checkpoint")
+        stated = json.loads(path.read_bytes())
+        if (
+            "auto_map" in stated
+            and stated.get("model_type") not in CONFIG_MAPPING
+            and not self.trust_remote_code
+        ):
+            raise UsageError(
+                f"{self.name} comes with its own code; read it, then allow it with --trust-remote-code"
+            )
+        config = AutoConfig.from_pretrained(self.folder, trust_remote_code=self.trust_remote_code)
+        if "/" in str(config._attn_implementation) and not self.hub_kernels:  # it names a Hub repository
+            config._attn_implementation = None
+        has_own_class = "AutoModelForImageTextToText" in stated.get("auto_map", {})
+        if type(config) not in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and not has_own_class:
+            raise UsageError(
+                f"{self.name} is text-only, or no VLM to transformers (its type is {config.model_type})"
+            )
+        return config

@@ -1,0 +1,143 @@
+"""The one device that local models share."""
+
+import gc
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+import torch
+
+from specvlm_cli.errors import UsageError
+from specvlm_cli.settings.loading import has_nvidia_gpu
+
+FLOPS_PER_MULTIPROCESSOR = 0.6e12  # what recent cards reach in 16 bits, roughly
+
+logger = logging.getLogger(__name__)
+
+
+class Speed(NamedTuple):
+    flops: float
+    bytes_a_second: float
+
+
+class Hardware:
+    def __init__(self, device: str, limit_gib: float | None) -> None:
+        available = (
+            "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+        )
+        self.device = torch.device(available if device == "auto" else device)
+        if self.device.type == "cuda":
+            self.device = torch.device("cuda", self.device.index or 0)
+        absent_card = self.device.type == "cuda" and self.device.index >= torch.cuda.device_count()
+        if self.device.type not in ("cpu", available) or absent_card:
+            raise UsageError(f"torch finds no device {device} here; try --device auto")
+        if device == "auto" and available != "cuda":
+            _mention_unusable_gpu()
+        self._limit = None if limit_gib is None else int(limit_gib * 2**30)
+
+    @property
+    def name(self) -> str:
+        """The same in every process, whatever CUDA_VISIBLE_DEVICES says."""
+        if self.device.type == "cuda":
+            return f"cuda-{torch.cuda.get_device_properties(self.device).uuid}"
+        return self.device.type
+
+    @property
+    def is_card(self) -> bool:
+        """Whether it has memory of its own, apart from the host's."""
+        return self.device.type == "cuda"
+
+    @property
+    def best_dtype(self) -> str:
+        if self.device.type == "cuda":
+            return "bfloat16" if torch.cuda.get_device_capability(self.device)[0] >= 8 else "float16"
+        if self.device.type == "mps":
+            return "bfloat16" if torch.backends.mps.is_macos_or_newer(14, 0) else "float16"
+        return "bfloat16" if torch.cpu._is_avx512_bf16_supported() else "float32"
+
+    @staticmethod
+    def dtype(name: str) -> torch.dtype:
+        dtype: torch.dtype = getattr(torch, name)
+        return dtype
+
+    def speed(self, dtype: torch.dtype) -> Speed:
+        """A card's is read from its specification, since another process may be using it."""
+        if not self.is_card:
+            return _measured_speed(self.device, dtype)
+        card = torch.cuda.get_device_properties(self.device)
+        bandwidth = 2 * card.memory_clock_rate * 1000 * card.memory_bus_width / 8
+        return Speed(card.multi_processor_count * FLOPS_PER_MULTIPROCESSOR, bandwidth or 500e9)
+
+    def installed_bytes(self) -> int:
+        return (
+            torch.cuda.get_device_properties(self.device).total_memory if self.is_card else host_total_bytes()
+        )
+
+    def total_bytes(self) -> int:
+        return self.installed_bytes() if self._limit is None else min(self.installed_bytes(), self._limit)
+
+    def free_bytes(self) -> int:
+        if self.device.type == "cuda":
+            free, total = torch.cuda.mem_get_info(self.device)
+            if self._limit is not None:
+                torch.cuda.set_per_process_memory_fraction(min(1.0, self._limit / total), self.device)
+        elif self.device.type == "mps":
+            free = torch.mps.recommended_max_memory()
+        else:
+            free = host_free_bytes()
+        return free if self._limit is None else min(free, self._limit)
+
+
+@cache
+def _measured_speed(device: torch.device, dtype: torch.dtype) -> Speed:
+    def seconds(work: Callable[[], torch.Tensor]) -> float:
+        started = time.perf_counter()
+        float(work().flatten()[0])  # which waits for the device
+        return time.perf_counter() - started
+
+    square, large = (torch.ones(size, dtype=dtype, device=device) for size in ((768, 768), (1 << 24,)))
+    product, scan = (min(seconds(work) for _ in range(3)) for work in (lambda: square @ square, large.sum))
+    return Speed(2 * len(square) ** 3 / product, large.nbytes / scan)
+
+
+@cache  # once, not for each model
+def _mention_unusable_gpu() -> None:
+    if has_nvidia_gpu():
+        logger.warning(
+            "torch cannot use this machine's GPU; install a CUDA build of torch that suits its driver"
+        )
+
+
+def host_total_bytes() -> int:
+    return psutil.virtual_memory().total
+
+
+def host_free_bytes() -> int:
+    """In a container, psutil reports the host's memory and not the container's limit."""
+    free = psutil.virtual_memory().available
+    with suppress(OSError, ValueError):
+        free = min(
+            free, int(Path("/sys/fs/cgroup/memory.max").read_text()) - psutil.Process().memory_info().rss
+        )
+    return free
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA has an exception class for it."""
+    words = ("out of memory", "can't allocate memory", "not enough memory")
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
+        word in str(error) for word in words
+    )
+
+
+def return_memory() -> None:
+    gc.collect()
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
+    elif torch.backends.mps.is_available():
+        torch.mps.empty_cache()

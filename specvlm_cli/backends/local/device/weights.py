@@ -1,0 +1,83 @@
+"""Brings a model's weights onto the device, and takes them off again."""
+
+import logging
+from functools import cached_property
+from tempfile import TemporaryDirectory
+from typing import Any
+from weakref import WeakSet
+
+from transformers import AutoModelForImageTextToText
+
+from specvlm_cli.backends.local.checkpoint.quantization import quantization_config
+from specvlm_cli.backends.local.device import cpu
+from specvlm_cli.backends.local.device.fit import DeviceFit
+from specvlm_cli.backends.local.device.hardware import host_free_bytes, return_memory
+from specvlm_cli.errors import UsageError
+
+logger = logging.getLogger(__name__)
+
+_parked: WeakSet["Weights"] = WeakSet()
+
+
+class Weights:
+    def __init__(self) -> None:
+        self._model: Any = None
+        self._parking_bytes: int | None = None  # None where the model cannot be moved
+
+    def on_device(self, fit: DeviceFit) -> Any:
+        spec, device = fit.spec, fit.hardware.device
+        if self in _parked:
+            _parked.remove(self)
+            if not fit.is_offloaded:  # another program may have taken part of the card meanwhile
+                return self._model.to(device)
+            self._model = None
+        fit.require_room()
+        options: dict[str, Any] = self._offloading(fit) if fit.is_offloaded else {"device_map": {"": device}}
+        with spec.explained():
+            if spec.quantize:
+                options["quantization_config"] = quantization_config(spec.quantize, spec.skeleton, fit.dtype)
+            loaded: Any = AutoModelForImageTextToText.from_pretrained(
+                spec.folder,
+                config=spec.config,
+                dtype=fit.dtype,
+                trust_remote_code=spec.trust_remote_code,
+                use_kernels=spec.hub_kernels,
+                output_loading_info=True,
+                **options,
+            )
+        model, report = loaded
+        if missing := report["missing_keys"]:  # transformers would fill them with random numbers
+            raise UsageError(f"{spec.name} lacks {len(missing)} of its weights, such as {min(missing)}")
+        if device.type == "cpu":
+            cpu.speed_up(model)
+        is_fixed = fit.is_offloaded or spec.is_quantized or spec.quantize
+        self._parking_bytes = fit.weight_bytes if fit.hardware.is_card and not is_fixed else None
+        self._model = model.eval()
+        return self._model
+
+    def leave_device(self, may_return: bool) -> None:
+        """Parks the weights in host memory where there is room, which is faster to return from than disk."""
+        if (
+            may_return
+            and self._parking_bytes
+            and self._model is not None
+            and host_free_bytes() > 2 * self._parking_bytes
+        ):
+            self._model.to("cpu")
+            _parked.add(self)
+        else:
+            self._model = None
+        return_memory()
+
+    def _offloading(self, fit: DeviceFit) -> dict[str, Any]:
+        name = fit.spec.name
+        logger.warning("%s is larger than the card, so part of it is offloaded, which is slow", name)
+        while _parked:  # it needs host memory more than they do
+            _parked.pop().leave_device(may_return=False)
+        memory = {fit.hardware.device.index: fit.on_device_bytes, "cpu": int(0.8 * host_free_bytes())}
+        # What fits neither is read in place from the safetensors files, so the folder stays nearly empty.
+        return {"device_map": "auto", "max_memory": memory, "offload_folder": self._scratch.name}
+
+    @cached_property
+    def _scratch(self) -> TemporaryDirectory[str]:
+        return TemporaryDirectory(prefix="specvlm-offload-")

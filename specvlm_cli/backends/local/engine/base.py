@@ -1,0 +1,48 @@
+"""Answers requests with one loaded model, and survives a full device."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Sequence
+from typing import Any
+
+import torch
+
+from specvlm_cli.backends.local.checkpoint.chat_format import ChatFormat
+from specvlm_cli.backends.local.checkpoint.spec import ModelSpec
+from specvlm_cli.backends.local.device.hardware import is_out_of_memory, return_memory
+from specvlm_cli.backends.local.engine.logits import Vocabulary
+from specvlm_cli.errors import RowError, TooLargeError
+from specvlm_cli.requests import Request
+from specvlm_cli.requests.backend import Batch
+from specvlm_cli.requests.resources import Resources
+
+
+class Engine(ABC):
+    def __init__(self, model: Any, spec: ModelSpec, resources: Resources) -> None:
+        self.model = model
+        self.spec = spec
+        self.resources = resources
+        self.chat = ChatFormat(spec)
+        self.vocabulary = Vocabulary(model, spec)
+
+    @abstractmethod
+    def run(self, requests: Sequence[Request]) -> Generator[Batch]:
+        """A request that does not fit the device alone fails alone."""
+
+    def make_room(self) -> None:  # noqa: B027
+        """Shrinks its caches to what the device has to spare."""
+
+    @staticmethod
+    def fits(work: Callable[[], None]) -> bool:
+        """Does the work, and tells whether memory sufficed."""
+        try:
+            with torch.inference_mode():
+                work()
+            return True
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+        return_memory()  # outside the handler, whose traceback holds the tensors
+        return False
+
+    def too_large(self, request: Request) -> tuple[Request, RowError]:
+        return request, TooLargeError(self.spec.name)

@@ -1,0 +1,168 @@
+"""Encodes each image once per model, across stages and runs."""
+
+import inspect
+import math
+from collections import deque
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import safetensors.torch
+import torch
+from PIL import Image, ImageOps
+from transformers.modeling_outputs import BaseModelOutputWithPooling
+
+from specvlm_cli.backends.families import Family
+from specvlm_cli.backends.local.checkpoint.spec import ModelSpec
+from specvlm_cli.data.images import ImageRef, Size
+from specvlm_cli.data.images.pixels import within_area
+from specvlm_cli.errors import NotFiniteError, RowError
+from specvlm_cli.requests import key_of
+from specvlm_cli.requests.resources import Resources
+
+IMAGES_AHEAD = 2
+MAX_ASPECT = 100  # some processors refuse 200
+MAX_SLIVER = 32_768  # pixels long, so that padding cannot exhaust memory
+TOKEN_SIDE = 32  # the largest among the families
+
+
+@dataclass(frozen=True)
+class Features:
+    """What the language model needs of one image. The tensors are on the host."""
+
+    expansion: str  # the text that stands for it in a prompt
+    tensors: dict[str, torch.Tensor]  # `embeddings`, as (T, H) or (tiles, T, H), and its family's extra ones
+
+    @property
+    def token_count(self) -> int:
+        return math.prod(self.tensors["embeddings"].shape[:-1])
+
+    def part(self, first: int, last: int) -> "Features":
+        """Those of its image tokens that a pass holds."""
+        embeddings = self.tensors["embeddings"]
+        tokens = embeddings.flatten(0, -2)[first:last]
+        layered = {name: each[:, first:last] for name, each in self.tensors.items() if each.ndim == 3}
+        return Features("", layered | {"embeddings": tokens[None] if embeddings.ndim == 3 else tokens})
+
+    def to_bytes(self) -> bytes:
+        expansion = torch.tensor(list(self.expansion.encode()), dtype=torch.uint8)
+        return safetensors.torch.save({**self.tensors, "expansion": expansion})
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Features":
+        tensors = safetensors.torch.load(content)
+        return cls(tensors.pop("expansion").numpy().tobytes().decode(), tensors)
+
+
+class Vision:
+    def __init__(
+        self, model: Any, spec: ModelSpec, placeholder: str, identity: str, resources: Resources
+    ) -> None:
+        self._model = model
+        self._spec = spec
+        self._placeholder = placeholder
+        self._identity = identity
+        self._resources = resources
+        self._threads = ThreadPoolExecutor(IMAGES_AHEAD)
+        self._upcoming: deque[ImageRef] = deque()
+        self._preprocessing: dict[ImageRef, Future[Any]] = {}
+
+    def expect(self, images: Iterable[ImageRef]) -> None:
+        """Those not yet encoded are decoded and preprocessed in threads, a little ahead of the model."""
+        store = self._resources.store
+        self._upcoming = deque(
+            each for each in dict.fromkeys(images) if not store.has_features(self._key(each))
+        )
+        self._preprocessing.clear()
+        self._look_ahead()
+
+    def features(self, image: ImageRef) -> Features:
+        store = self._resources.store
+        if content := store.features(self._key(image)):
+            with suppress(safetensors.SafetensorError):  # a file cut short by a power loss is made again
+                return Features.from_bytes(content)
+        started = self._preprocessing.pop(image, None)
+        self._look_ahead()
+        features = self._encode(started.result() if started else self._preprocess(image))
+        self._resources.stats.vision_encodes += 1
+        self._resources.stats.image_tokens += features.token_count
+        if not features.tensors["embeddings"].isfinite().all():
+            raise NotFiniteError(self._spec.name)
+        store.add_features(self._spec.name, self._key(image), features.to_bytes())
+        return features
+
+    def _key(self, image: ImageRef) -> str:
+        return key_of(self._identity, image)
+
+    def _look_ahead(self) -> None:
+        while self._upcoming and len(self._preprocessing) < IMAGES_AHEAD:
+            image = self._upcoming.popleft()
+            self._preprocessing[image] = self._threads.submit(self._preprocess, image)
+
+    def _preprocess(self, image: ImageRef) -> Any:
+        bitmap = fitted(image, self._spec)
+        try:
+            return self._spec.processor(
+                text=[self._placeholder], images=[[bitmap]], add_special_tokens=False, return_tensors="pt"
+            )
+        except ValueError as error:
+            raise RowError(
+                f"{self._spec.name} cannot take this {bitmap.width}x{bitmap.height} image: {error}"
+            ) from error
+
+    def _encode(self, inputs: Any) -> Features:
+        encoder = self._model.base_model.get_image_features
+        wanted = inspect.signature(encoder).parameters
+        on_device = inputs.to(self._model.device, self._model.dtype)
+        output = encoder(
+            **{name: value for name, value in on_device.items() if name in wanted}, return_dict=True
+        )
+        pooled = output.pooler_output
+        embeddings = pooled if isinstance(pooled, torch.Tensor) else pooled[0]  # (tiles, T, H) or (T, H)
+        tensors = {"embeddings": embeddings} | self._spec.family.extra_features(inputs, output)
+        ids = inputs["input_ids"][0, int(self._spec.family.adds_bos) :]
+        expansion = self._spec.processor.tokenizer.decode(ids, clean_up_tokenization_spaces=False)
+        return Features(expansion, {name: tensor.cpu().contiguous() for name, tensor in tensors.items()})
+
+
+def encoder_output(images: list[Features], family: Family, device: torch.device) -> dict[str, Any]:
+    """Stored features, as the arguments with which a model skips its vision encoder."""
+    tensors = [{name: each.to(device) for name, each in image.tensors.items()} for image in images]
+    embeddings = [each["embeddings"] for each in tensors]
+    pooled: Any = torch.cat(embeddings, dim=1) if embeddings[0].ndim == 3 else embeddings
+    output = BaseModelOutputWithPooling(pooler_output=pooled)
+    for name, value in family.extra_outputs(tensors).items():
+        output[name] = value
+    return {"mm_encoder_outputs": {"image": output}}
+
+
+def fitted(image: ImageRef, spec: ModelSpec) -> Image.Image:
+    """A sliver is padded with white at its right or bottom, which keeps every coordinate."""
+    bitmap, budget = image.load(), spec.options.max_pixels
+    aspect = _longest_aspect(budget)
+    if max(bitmap.size) > aspect * min(bitmap.size):
+        bitmap = bitmap.reduce(math.ceil(max(bitmap.size) / MAX_SLIVER))
+        bitmap = _padded(bitmap, math.ceil(max(bitmap.size) / aspect))
+    if budget and not spec.family.limits_pixels:
+        bitmap = within_area(bitmap, budget)
+    return _padded(bitmap, spec.family.least_side)
+
+
+def is_fitted(size: Size, spec: ModelSpec) -> bool:
+    """Whether `fitted` leaves an image of this size as it is."""
+    budget, family = spec.options.max_pixels, spec.family
+    is_within = family.limits_pixels or math.prod(size) <= (budget or math.inf)
+    return is_within and family.least_side <= min(size) and max(size) <= _longest_aspect(budget) * min(size)
+
+
+def _longest_aspect(budget: int | None) -> int:
+    return min(MAX_ASPECT, max(1, budget // TOKEN_SIDE**2)) if budget else MAX_ASPECT
+
+
+def _padded(image: Image.Image, least_side: int) -> Image.Image:
+    if min(image.size) >= least_side:
+        return image
+    right, bottom = (max(0, least_side - side) for side in image.size)
+    return ImageOps.expand(image, (0, 0, right, bottom), "white")

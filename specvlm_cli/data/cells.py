@@ -1,0 +1,54 @@
+"""Reads one cell as text or as a list of texts."""
+
+import ast
+import math
+import re
+import warnings
+from typing import Any
+
+from specvlm_cli.errors import RowError
+
+Cells = dict[str, Any]  # one record of a file, by column
+
+
+def is_blank(value: Any) -> bool:
+    """pandas writes a missing value as NaN. `None` and `N/A`, as text, are real answers and options."""
+    if isinstance(value, str):
+        return value.strip() in ("", "nan")
+    return value is None or value == [] or (isinstance(value, float) and math.isnan(value))
+
+
+def as_text(value: Any) -> str:
+    if not isinstance(value, str | int | float):
+        raise RowError(f"expected text or a number, found {value!r:.40}")
+    try:
+        return str(value).encode().decode()
+    except UnicodeError as error:
+        raise RowError(f"{value!a:.40} is not UTF-8; save the file as UTF-8") from error
+
+
+def as_id(value: Any) -> str:
+    """pandas writes 12 as 12.0 once its column has a gap."""
+    return re.sub(r"^(\d+)\.0+$", r"\1", as_text(value).strip())
+
+
+def as_texts(value: Any) -> list[str]:
+    return [as_text(item) for item in (value if isinstance(value, list) else [value])]
+
+
+def unpacked(value: Any) -> Any:
+    """The list that a TSV cell spells as `['a', 'b']`; any other value as it is."""
+    items = literal_list(value.strip()) if isinstance(value, str) else None
+    return items if items is not None and all(isinstance(item, str) for item in items) else value
+
+
+def literal_list(text: str) -> list[object] | None:
+    """The list that `text` spells in Python's syntax. Nothing is evaluated."""
+    if "[" not in text:
+        return None
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about a reply's backslashes, say
+            value = ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return None
+    return value if isinstance(value, list) else None

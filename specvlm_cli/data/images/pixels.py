@@ -1,0 +1,154 @@
+"""Decodes images, so that every model and every crop sees the same upright, opaque RGB pixels."""
+
+import io
+import math
+import struct
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from specvlm_cli.data.images.source import Size, Source
+from specvlm_cli.data.records import Box
+from specvlm_cli.errors import RowError
+
+MAX_PIXELS = 2 * 89_478_485  # where Pillow refuses a file, from its header alone
+KEPT_PIXELS = 1 << 27  # 512 MiB, or four 8K photos
+KEPT_IMAGES = 16
+
+_BROKEN_EXIF = (SyntaxError, TypeError, ValueError, struct.error)
+
+_kept: dict[Source, Image.Image] = {}  # least recently used first
+_keeping = threading.Lock()
+
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+def cropped(bitmap: Image.Image, box: Box) -> Image.Image:
+    left, top, right, bottom = box
+    if not (0 <= left < right <= bitmap.width and 0 <= top < bottom <= bitmap.height):
+        raise RowError(f"the box {list(box)} is not within the image's {bitmap.size} pixels")
+    return bitmap.crop(box)
+
+
+def resized(bitmap: Image.Image, size: Size, filter: str) -> Image.Image:
+    return bitmap.resize(size, Image.Resampling[filter.upper()])
+
+
+def plain_jpeg(source: Source) -> bytes | None:
+    """Gives the file's own bytes, if it is a JPEG that every decoder turns into the same pixels."""
+    with _opened(source.content) as bitmap:
+        is_plain = bitmap.format == "JPEG" and bitmap.mode in ("RGB", "L")
+        if not is_plain or _may_be_turned(bitmap):
+            return None
+        content = source.content.read_bytes() if isinstance(source.content, Path) else source.content
+    decode(source, pixels=1)  # which refuses a damaged or changed file
+    return content
+
+
+def jpeg_bytes(source: Source) -> int | None:
+    """Gives the size of the file, if it is a JPEG."""
+    content = source.content
+    with _opened(content) as bitmap:
+        if bitmap.format not in ("JPEG", "MPO"):
+            return None
+        return content.stat().st_size if isinstance(content, Path) else len(content)
+
+
+def within_area(bitmap: Image.Image, pixels: int) -> Image.Image:
+    scale = math.sqrt(pixels / (bitmap.width * bitmap.height))
+    if scale >= 1:
+        return bitmap
+    return resized(bitmap, (max(1, int(bitmap.width * scale)), max(1, int(bitmap.height * scale))), "lanczos")
+
+
+def header_size(source: Source) -> Size:
+    if source.stated_size is None:
+        with _opened(source.content) as bitmap:
+            source.stated_size = bitmap.size
+    return source.stated_size
+
+
+def original(source: Source) -> Image.Image:
+    """The latest are kept, since a search crops one original many times."""
+    with _keeping:
+        bitmap = _kept.pop(source, None)
+    if bitmap is None:
+        bitmap = decode(source)
+    with _keeping:
+        room = KEPT_PIXELS - bitmap.width * bitmap.height
+        while _kept and (len(_kept) >= KEPT_IMAGES or sum(i.width * i.height for i in _kept.values()) > room):
+            del _kept[next(iter(_kept))]
+        _kept[source] = bitmap
+    return bitmap
+
+
+def decode(source: Source, pixels: int | None = None) -> Image.Image:
+    """With `pixels`, it may come out smaller, but with at least that many."""
+    with _opened(source.content) as bitmap:
+        if pixels:
+            scale = math.sqrt(pixels / (bitmap.width * bitmap.height))
+            bitmap.draft(None, (math.ceil(bitmap.width * scale), math.ceil(bitmap.height * scale)))
+        bitmap.load()
+        with suppress(*_BROKEN_EXIF):  # which spoils no pixel
+            ImageOps.exif_transpose(bitmap, in_place=True)
+        upright = _opaque_rgb(bitmap)
+    upright.info.clear()  # or a colour profile or an orientation would be saved with the new pixels
+    # Results are cached under the digest, so other pixels would spoil them for good.
+    if isinstance(source.content, Path) and Source.from_file(source.content) != source:
+        raise RowError(f"image {source.content} changed during the run; run again")
+    return upright
+
+
+@contextmanager
+def _opened(source: Path | bytes) -> Iterator[Image.Image]:
+    name = f"image {source}" if isinstance(source, Path) else "the image in the data URL"
+    # EPS is a program, which Pillow would hand to Ghostscript.
+    Image.init()
+    formats = [format for format in Image.ID if format != "EPS"]
+    try:
+        with Image.open(
+            source if isinstance(source, Path) else io.BytesIO(source), formats=formats
+        ) as bitmap:
+            yield bitmap
+    except Image.DecompressionBombError as error:
+        raise RowError(f"{name} is over the limit of {MAX_PIXELS:,} pixels; scale it down") from error
+    except UnidentifiedImageError as error:
+        raise RowError(f"{name} is damaged or in an unknown format; save it as PNG or JPEG") from error
+    except MemoryError as error:
+        raise RowError(f"{name} is too large for the memory that is left; scale it down") from error
+    except Exception as error:  # Pillow's decoders raise many kinds on a damaged file
+        raise RowError(f"{name} cannot be decoded: {error}") from error
+
+
+def _may_be_turned(bitmap: Image.Image) -> bool:
+    with suppress(*_BROKEN_EXIF):
+        return bool(bitmap.getexif().get(ExifTags.Base.Orientation, 1) != 1)
+    return True
+
+
+def _opaque_rgb(bitmap: Image.Image) -> Image.Image:
+    if bitmap.mode == "F" or bitmap.mode.startswith("I"):
+        bitmap = _eight_bit(bitmap)
+    if not bitmap.has_transparency_data:
+        return bitmap.convert("RGB")
+    layer = bitmap if bitmap.mode == "RGBA" else bitmap.convert("RGBA")
+    sheet = Image.new("RGB", bitmap.size, "white")
+    sheet.paste(layer, mask=layer)
+    return sheet
+
+
+def _eight_bit(bitmap: Image.Image) -> Image.Image:
+    """Scales deep grey, which `convert` would clip to white, from the smallest usual range that holds it."""
+    grey = bitmap.convert("F")
+    brightest = grey.getextrema()[1]
+    assert isinstance(brightest, float)
+    ranges = {"F": (1, 255, 65535), "I": (255, 65535)}.get(bitmap.mode, (65535,))
+    white = next((top for top in ranges if brightest <= top), brightest)
+    scaled = grey.point(lambda value: value * (255 / white) + 0.5).convert("L")
+    if "transparency" in bitmap.info:
+        scaled.info["transparency"] = round(bitmap.info["transparency"] * 255 / white)
+    return scaled

@@ -1,0 +1,94 @@
+"""Turns benchmark files, as they are downloaded, into rows."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+from specvlm_cli.data.benchmarks import BENCHMARKS, recognise
+from specvlm_cli.data.cells import Cells, as_id
+from specvlm_cli.data.importing.containers import read_records
+from specvlm_cli.data.importing.images import ImageFiles, image_column
+from specvlm_cli.data.records import FORMAT, Row
+from specvlm_cli.errors import RowError, UsageError
+
+_RECORDS_TO_RECOGNISE = 5  # the first may be a bad one
+_NAME_IT = f"give --benchmark, one of {', '.join(BENCHMARKS)}"
+
+
+def import_benchmark(paths: Sequence[Path], images: Path, benchmark: str | None = None) -> Iterator[Row]:
+    """Rows in file order, each with an `id` of its own. A bad record gives a row with an error.
+
+    Embedded images are stored in `images`, and named ones are looked for there first.
+    """
+    if benchmark is not None and benchmark not in BENCHMARKS:
+        raise UsageError(f"unknown benchmark {benchmark!r}; {_NAME_IT}")
+    names = [_benchmark_in(path, benchmark) for path in paths]  # refuse any file before the long work
+    uses: Counter[str] = Counter()
+    for path, name in zip(paths, names, strict=True):
+        for row in _rows(path, name, ImageFiles(path, images)):
+            uses[row["id"]] += 1
+            if (use := uses[row["id"]]) > 1:
+                row["id"] += f"#{use}"
+            yield row
+
+
+def _benchmark_in(path: Path, given: str | None) -> str:
+    problems = []
+    for place, cells in islice(_questions(path), _RECORDS_TO_RECOGNISE):
+        if isinstance(cells, RowError):
+            problems.append(f"{path}:{place}: {cells}")
+            continue
+        names = [given] if given else recognise(cells, path)
+        columns = f"{path}: the columns {list(cells)!r:.300}"
+        if len(names) != 1:
+            problems.append(
+                f"{columns} fit {' and '.join(names) or 'no benchmark in particular'}; {_NAME_IT}"
+            )
+        elif not (image_column(cells) and cells.keys() & BENCHMARKS[names[0]].columns_of("question")):
+            problems.append(f"{columns} lack the question or the image of {names[0]}; check the file")
+        else:
+            return names[0]
+    raise UsageError(problems[0] if problems else f"{path} holds no rows; download it again")
+
+
+def _questions(path: Path) -> Iterator[tuple[int, Cells | RowError]]:
+    """Flat records: TallyQA nests an image's questions in `qa`, and MathVista some columns in `metadata`."""
+    for place, cells in read_records(path):
+        if isinstance(cells, RowError):
+            yield place, cells
+        elif isinstance(nested := cells.get("qa"), list):
+            for question in nested:
+                yield place, cells | question if isinstance(question, dict) else cells
+        else:
+            yield place, nested | cells if isinstance(nested := cells.get("metadata"), dict) else cells
+
+
+def _rows(path: Path, benchmark: str, images: ImageFiles) -> Iterator[Row]:
+    entry = BENCHMARKS[benchmark]
+    text_only = 0
+    for position, (place, cells) in enumerate(_questions(path)):
+        row: Row = {"id": f"{path.stem}-{position}", "benchmark": benchmark}
+        try:
+            if isinstance(cells, RowError):
+                raise cells
+            row |= entry.fields(cells)
+            row["id"] = as_id(row["id"])
+            if "question" not in row:
+                raise RowError("the question is missing")
+            if entry.finish:
+                entry.finish(row, cells, path)
+            if image_column(cells) is None:
+                raise RowError("the image is missing")
+            image = images.path_of(cells)
+            if image is None:
+                text_only += 1
+                continue
+            row["image"] = str(image)
+        except RowError as error:
+            failure = {"stage": "import", "message": f"{path}:{place}: {error}"}
+            row["specvlm"] = {"format": FORMAT, "error": failure}
+        yield row
+    if text_only:
+        logging.getLogger(__name__).info("%s: rows skipped for having no image: %d", path, text_only)

@@ -1,0 +1,91 @@
+"""What each method answered on one row, and what that took. All is read from the row itself."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+
+from specvlm_cli.data.records import Response, Search, Usage
+from specvlm_cli.data.tasks import Task
+from specvlm_cli.evaluation.baselines import VERDICT_ALONE, reasoning_name
+from specvlm_cli.methods.answer_reader.votes import majority
+from specvlm_cli.methods.speculative_verdict.algorithm import by_consensus
+from specvlm_cli.methods.speculative_verdict.extensions import is_unanimous
+
+PREDICTION = "prediction"
+MAJORITY = "majority"
+EXPERT_MAJORITY = "expert-majority"
+CONSENSUS = "consensus"
+EARLY_EXIT = "early-exit"
+SEARCH = "search"
+SAMPLE_AVERAGE = "sample-average"
+SAMPLE_MAJORITY = "sample-majority"
+ANY_CORRECT = "any-correct"
+LAST_RUN = "last-run"
+
+
+class Cost(Struct, frozen=True, gc=False):
+    tokens: int = 0
+    dollars: float = 0.0
+
+    def plus(self, usages: Iterable[Usage | None]) -> "Cost":
+        tokens, dollars = self.tokens, self.dollars
+        for usage in usages:
+            if usage:
+                tokens += usage["input"] + usage["output"]
+                dollars += usage["cost"]
+        return Cost(tokens, dollars)
+
+
+NOTHING = Cost()
+
+
+class Contender(Struct, gc=False):
+    """Several answers score their mean, or for ANY_CORRECT their best."""
+
+    answers: Sequence[str | None]
+    cost: Cost = NOTHING
+    model: str | None = None  # set where one model answered in one call
+
+
+def contenders_of(task: Task) -> dict[str, Contender]:
+    record = task.record
+    candidates, drafts = record.get("candidates", []), record.get("drafts", [])
+    verdict, search = record.get("verdict"), record.get("search")
+    answering = NOTHING.plus([each.get("usage") for each in candidates])
+    selecting = answering.plus([each.get("scoring_usage") for each in candidates])
+    drafting = selecting.plus([each.get("usage") for each in drafts])
+    deciding = drafting.plus([step.get("usage") for step in (verdict, search) if step])
+
+    contenders = {PREDICTION: Contender([task.prediction], deciding)}
+    contenders |= {each["model"]: _single(each) for each in candidates}
+    contenders |= {name: _single(each) for name, each in record.get("baselines", {}).items()}
+    contenders |= {reasoning_name(each["model"]): _single(each) for each in drafts}
+    if verdict and not verdict.get("early_exit") and verdict["model"] in contenders:
+        contenders[VERDICT_ALONE] = contenders[verdict["model"]]
+    if len(candidates) > 1:
+        answers, ranked = [each["answer"] for each in candidates], by_consensus(candidates)
+        contenders[MAJORITY] = Contender([majority(answers)], answering)
+        contenders[CONSENSUS] = Contender([ranked[0]["answer"]], selecting)
+        contenders[ANY_CORRECT] = Contender(answers, answering)
+        contenders[EARLY_EXIT] = contenders[CONSENSUS if is_unanimous(candidates) else PREDICTION]
+        if experts := drafts or [each for each in ranked if each.get("selected")]:
+            contenders[EXPERT_MAJORITY] = Contender([majority(each["answer"] for each in experts)], drafting)
+    if search:
+        contenders |= _search_contenders(search, followed=bool(verdict))
+    return contenders
+
+
+def _single(reply: Response) -> Contender:
+    return Contender([reply["answer"]], NOTHING.plus([reply.get("usage")]), reply["model"])
+
+
+def _search_contenders(search: Search, followed: bool) -> dict[str, Contender]:
+    contenders = (
+        {SEARCH: Contender([search["answer"]], NOTHING.plus([search.get("usage")]))} if followed else {}
+    )
+    if others := search.get("samples"):
+        answers = [each["answer"] for each in (search, *others)]
+        cost = NOTHING.plus(each.get("usage") for each in (search, *others))
+        contenders[SAMPLE_AVERAGE] = Contender(answers, cost)
+        contenders[SAMPLE_MAJORITY] = Contender([majority(answers)], cost)
+    return contenders

@@ -1,0 +1,108 @@
+"""Running counts of how the methods worked."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Literal
+
+from specvlm_cli.data.records import Record, Search
+from specvlm_cli.data.tasks import Task
+from specvlm_cli.evaluation.baselines import VERDICT_ALONE
+from specvlm_cli.evaluation.contenders import CONSENSUS, PREDICTION
+from specvlm_cli.evaluation.grading import RIGHT, Grades
+from specvlm_cli.methods.speculative_verdict.extensions import is_unanimous
+
+ExpertsRight = Literal["majority", "minority", "none"]
+Situation = tuple[ExpertsRight, bool | None]  # and whether the verdict alone was right, if that is known
+
+
+@dataclass
+class SearchCounts:
+    questions: int = 0
+    searches: int = 0
+    turns: int = 0
+    drafted: int = 0
+    accepted: int = 0
+    stops: Counter[str] = field(default_factory=Counter)
+
+    def add(self, search: Search) -> None:
+        self.questions += 1
+        for sample in (search, *search.get("samples", ())):
+            self.searches += 1
+            self.turns += len(sample["turns"])
+            self.drafted += sum(turn.get("drafted", 0) for turn in sample["turns"])
+            self.accepted += sum(turn.get("accepted", 0) for turn in sample["turns"])
+            if "stop" in sample:
+                self.stops[sample["stop"]] += 1
+
+
+@dataclass
+class ExitCounts:
+    """Of the graded rows. Late tokens are those of draft and verdict."""
+
+    unanimous: int = 0
+    exited: int = 0
+    finished: int = 0
+    tokens: int = 0
+    late_tokens: int = 0
+    late_tokens_of_unanimous: int = 0
+
+    def add(self, record: Record, grades: Grades) -> None:
+        tokens = grades.contenders[PREDICTION].cost.tokens
+        self.tokens += tokens
+        if CONSENSUS not in grades.contenders:
+            return
+        late = tokens - grades.contenders[CONSENSUS].cost.tokens
+        unanimous = is_unanimous(record["candidates"])
+        exited = "verdict" in record and record["verdict"].get("early_exit", False)
+        self.unanimous += unanimous
+        self.exited += exited
+        self.finished += not exited
+        self.late_tokens += late
+        self.late_tokens_of_unanimous += late * unanimous
+
+
+@dataclass
+class Counts:
+    rows: int = 0
+    failed: int = 0
+    failed_graded: int = 0
+    needs_review: int = 0
+    unclear: int = 0
+    scorers: Counter[str] = field(default_factory=Counter)
+    in_pool: Counter[str] = field(default_factory=Counter)
+    selected: Counter[str] = field(default_factory=Counter)
+    situations: Counter[Situation] = field(default_factory=Counter)
+    recovered: Counter[Situation] = field(default_factory=Counter)  # those with a right prediction
+    exits: ExitCounts = field(default_factory=ExitCounts)
+    search: SearchCounts = field(default_factory=SearchCounts)
+
+    def add(self, task: Task, grades: Grades | None) -> None:
+        record = task.record
+        self.rows += 1
+        if task.failed:
+            self.failed += 1
+            self.failed_graded += grades is not None
+            return
+        self.needs_review += record.get("needs_review", False)
+        if "search" in record:
+            self.search.add(record["search"])
+        if grades is None:
+            return
+        self.unclear += grades.unclear
+        self.exits.add(record, grades)
+        for candidate in record.get("candidates", ()):
+            self.in_pool[candidate["model"]] += "selected" in candidate
+            self.selected[candidate["model"]] += candidate.get("selected", False)
+        if situation := situation_of(record, grades):
+            self.situations[situation] += 1
+            self.recovered[situation] += grades.scores[PREDICTION] >= RIGHT
+
+
+def situation_of(record: Record, grades: Grades) -> Situation | None:
+    """A cell of the paper's recovery table."""
+    if not (drafts := record.get("drafts")):
+        return None
+    right = sum(grades.is_right(draft["answer"]) for draft in drafts)
+    alone = grades.scores.get(VERDICT_ALONE)
+    experts: ExpertsRight = "majority" if 2 * right > len(drafts) else "minority" if right else "none"
+    return experts, None if alone is None else alone >= RIGHT

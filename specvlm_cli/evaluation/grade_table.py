@@ -1,0 +1,118 @@
+"""Keeps a few numbers of each graded row, so that memory stays small however large the rows are."""
+
+import math
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from specvlm_cli.data.benchmarks import Benchmark, benchmark_of
+from specvlm_cli.data.tasks import Task
+from specvlm_cli.evaluation.contenders import LAST_RUN
+from specvlm_cli.evaluation.grading import Grades
+from specvlm_cli.evaluation.statistics import Estimate, mean_difference, mean_score
+
+NO_GROUP = "(none)"
+
+
+@dataclass
+class Column:
+    """One method. Its score is NaN on the rows that it does not cover."""
+
+    model: str | None = None
+    scores: "array[float]" = field(default_factory=lambda: array("d"))
+    answered: int = 0
+    tokens: int = 0
+    cost: float = 0.0
+
+
+class GradeTable:
+    def __init__(self, by: Sequence[str] = ()) -> None:
+        self.columns: dict[str, Column] = {}
+        self.groups: dict[str, dict[str, list[int]]] = {}  # rows by field, then value
+        self.agreement: dict[float, list[int]] = defaultdict(list)  # rows by their figure
+        self._by = by
+        self._images: list[int] = []
+        self._failed: list[int] = []
+        self._benchmarks: dict[str | None, Benchmark | None] = {}
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def add(self, task: Task, grades: Grades) -> None:
+        row = len(self)
+        image = task.record.get("image") or task.fields.get("image")
+        self._images.append(hash(str(image)) if image else row)
+        self._add_to_groups(task, row)
+        if task.failed:
+            self._failed.append(row)
+        elif "agreement" in task.record:
+            self.agreement[round(task.record["agreement"], 2)].append(row)
+        for name, contender in grades.contenders.items():
+            column = self.columns.get(name) or self.columns.setdefault(name, Column(contender.model))
+            if len(column.scores) < row:
+                self._pad(column, row)
+            column.scores.append(grades.scores[name])
+            column.answered += 1
+            column.tokens += contender.cost.tokens
+            column.cost += contender.cost.dollars
+
+    def close(self, *expected: str) -> None:
+        """Counts failed rows as wrong for today's methods, even for `expected` ones that never answered."""
+        for name in expected if self._failed else ():
+            self.columns.setdefault(name, Column())
+        for name, column in self.columns.items():
+            self._pad(column, len(self))
+            for row in self._failed if name != LAST_RUN else ():
+                column.scores[row] = 0.0
+
+    @property
+    def image_count(self) -> int:
+        return len(set(self._images))
+
+    def score(self, name: str, rows: Iterable[int] | None = None) -> Estimate | None:
+        """None if the method covers none of the rows."""
+        scores = self.columns[name].scores
+        covered = [row for row in rows or range(len(self)) if not math.isnan(scores[row])]
+        if not covered:
+            return None
+        return mean_score([scores[row] for row in covered], *self._design(covered, whole=rows is None))
+
+    def difference(self, name: str, other: str, rows: Iterable[int] | None = None) -> Estimate | None:
+        """On the rows that both methods cover."""
+        ours, theirs = self.columns[name].scores, self.columns[other].scores
+        covered = [row for row in rows or range(len(self)) if not math.isnan(ours[row] - theirs[row])]
+        if not covered:
+            return None
+        differences = [ours[row] - theirs[row] for row in covered]
+        return mean_difference(differences, *self._design(covered, whole=rows is None))
+
+    def official_weights(self, rows: Sequence[int]) -> list[float] | None:
+        """For the rows of one benchmark whose overall score weighs its groups, if all of those are there."""
+        benchmark, *others = self._benchmarks.values()
+        if others or not benchmark or not benchmark.weighted_by:
+            return None
+        groups = self.groups[benchmark.weighted_by]
+        group_of = {row: value for value, members in groups.items() for row in members}
+        values = [group_of.get(row, NO_GROUP) for row in rows]
+        sizes = Counter(values)
+        if sizes.keys() != benchmark.weights.keys():
+            return None
+        return [benchmark.weights[value] / sizes[value] for value in values]
+
+    def _design(self, rows: Sequence[int], whole: bool) -> tuple[list[int], list[float] | None]:
+        return [self._images[row] for row in rows], self.official_weights(rows) if whole else None
+
+    def _add_to_groups(self, task: Task, row: int) -> None:
+        benchmark = benchmark_of(task.fields)
+        self._benchmarks[benchmark.name if benchmark else None] = benchmark
+        for name in dict.fromkeys((*self._by, *(benchmark.subscores if benchmark else ()))):
+            value = task.fields.get(name)
+            items = value if isinstance(value, list) else [value]
+            labels = {str(item) for item in items if item not in (None, "")} or {NO_GROUP}
+            for label in labels:
+                self.groups.setdefault(name, {}).setdefault(label, []).append(row)
+
+    @staticmethod
+    def _pad(column: Column, length: int) -> None:
+        column.scores.extend([math.nan] * (length - len(column.scores)))

@@ -1,0 +1,89 @@
+"""Scores every method's answer to one row, by a metric or by a judge."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from specvlm_cli.data.benchmarks import benchmark_of
+from specvlm_cli.data.tasks import Task
+from specvlm_cli.errors import RowError
+from specvlm_cli.evaluation.contenders import ANY_CORRECT, Contender
+from specvlm_cli.evaluation.judge import is_free_text, judge
+from specvlm_cli.evaluation.metrics import grade, metric_of
+from specvlm_cli.pipeline.stages import Need
+from specvlm_cli.requests import Calls, Generate
+from specvlm_cli.settings import Settings
+
+RIGHT = 0.5  # where a partial score must count as right or wrong; ANLS gives none between 0 and this
+
+
+@dataclass
+class Grades:
+    """With no contenders, those of a failed row: wrong for every method."""
+
+    contenders: dict[str, Contender] = field(default_factory=dict)
+    scores: dict[str, float] = field(default_factory=dict)  # by method
+    by_answer: dict[str, float] = field(default_factory=dict)
+    unclear: int = 0  # replies of the judge
+
+    def is_right(self, answer: str | None) -> bool:
+        return self.by_answer.get(answer or "", 0.0) >= RIGHT
+
+
+def has_answers(task: Task) -> bool:
+    if task.fields:  # a row that failed on input has none
+        return "answers" in task.fields
+    return any(task.row.get(name) not in (None, "", []) for name in ("answers", "answer"))
+
+
+def scorer_name(task: Task, settings: Settings) -> str:
+    if _is_judged(task, settings):
+        return f"judge {settings.judge}"
+    benchmark = benchmark_of(task.fields)
+    return _metric(task, settings) + (" (approximate)" if benchmark and benchmark.judged else "")
+
+
+def check_reference(task: Task, settings: Settings) -> None:
+    if _metric(task, settings) != "choice" or _is_judged(task, settings):
+        return
+    if not any(grade("choice", answer, task.fields) for answer in task.fields["answers"]):
+        raise RowError(
+            f'the answer "{task.fields["answers"][0]}" is neither an option nor the letter of one; '
+            "correct it, or choose another --metric"
+        )
+
+
+def grade_row(task: Task, contenders: dict[str, Contender], settings: Settings) -> Calls[Grades]:
+    """Each distinct answer is graded once. The judge is spared those that match a reference exactly."""
+    judged = _is_judged(task, settings)
+    metric = "exact" if judged else _metric(task, settings)
+    given = {answer: None for contender in contenders.values() for answer in contender.answers}
+    answers = [answer for answer in given if answer and not answer.isspace()]
+    try:
+        by_answer = {answer: grade(metric, answer, task.fields) for answer in answers}
+    except (ArithmeticError, AttributeError, TypeError, ValueError) as error:
+        raise RowError(f"a field that {metric} reads is malformed ({error}); import the row again") from error
+    grades = Grades(contenders, by_answer=by_answer)
+    if judged and (doubtful := [answer for answer in answers if not by_answer[answer]]):
+        rulings = yield from judge(task, doubtful, settings)
+        by_answer |= {answer: float(bool(ruling)) for answer, ruling in zip(doubtful, rulings, strict=True)}
+        grades.unclear = rulings.count(None)
+    for name, contender in contenders.items():
+        if len(contender.answers) == 1:
+            grades.scores[name] = by_answer.get(contender.answers[0] or "", 0.0)
+            continue
+        scores = [by_answer.get(answer or "", 0.0) for answer in contender.answers]
+        grades.scores[name] = max(scores) if name == ANY_CORRECT else sum(scores) / len(scores)
+    return grades
+
+
+def judge_needs(tasks: Sequence[Task], settings: Settings) -> Iterator[Need]:
+    if any(_is_judged(task, settings) for task in tasks):
+        yield str(settings.judge), Generate
+
+
+def _metric(task: Task, settings: Settings) -> str:
+    return settings.metric or metric_of(task.fields)
+
+
+def _is_judged(task: Task, settings: Settings) -> bool:
+    return bool(settings.judge) and is_free_text(task)

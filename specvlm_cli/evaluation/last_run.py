@@ -1,0 +1,74 @@
+"""An earlier run's predictions, paired with today's rows so that both are graded alike."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import structs
+
+from specvlm_cli.data.reading import read_tasks
+from specvlm_cli.data.tasks import Task
+from specvlm_cli.errors import UsageError
+from specvlm_cli.evaluation.contenders import LAST_RUN, PREDICTION, Contender
+from specvlm_cli.evaluation.grading import RIGHT, Grades
+from specvlm_cli.settings import Settings
+
+
+class Flip(NamedTuple):
+    row: str  # its id, or else its file and line
+    question: str
+    before: str
+    now: str | None  # None: the row failed
+    fixed: bool
+
+
+class LastRun:
+    """The file is read whole at once, so today's output may replace it."""
+
+    def __init__(self, path: Path, settings: Settings) -> None:
+        if str(path) == "-":
+            raise UsageError("--baseline takes a file, not stdin")
+        self.path = path
+        self.flips: list[Flip] = []
+        self._unpaired: dict[int, str] = {}  # predictions by position
+        self._positions: dict[int, list[int]] = defaultdict(list)  # by key
+        predicted = False
+        for position, task in enumerate(read_tasks(path, structs.replace(settings, limit=None, shard=None))):
+            predicted |= task.prediction is not None
+            if task.fields:
+                self._unpaired[position] = task.prediction or ""
+                for key in _keys(task):
+                    self._positions[key].append(position)
+        if not predicted:
+            raise UsageError(f"{path} holds no predictions; give --baseline the -o file of an earlier run")
+        for positions in self._positions.values():
+            positions.reverse()
+
+    def take(self, task: Task) -> dict[str, Contender]:
+        """The contender of the row's earlier self, if it has one. Rows that look alike pair in order."""
+        for key in _keys(task) if task.fields else ():
+            positions = self._positions.get(key, [])
+            while positions:
+                if (prediction := self._unpaired.pop(positions.pop(), None)) is not None:
+                    return {LAST_RUN: Contender((prediction,))}
+        return {}
+
+    def note_flip(self, task: Task, grades: Grades) -> None:
+        if LAST_RUN not in grades.scores:
+            return
+        right = grades.scores.get(PREDICTION, 0.0) >= RIGHT
+        if right != (grades.scores[LAST_RUN] >= RIGHT):
+            name = task.origin if task.fields.get("id") is None else str(task.fields["id"])
+            before, now = grades.contenders[LAST_RUN].answers[0], None if task.failed else task.prediction
+            self.flips.append(Flip(name, task.fields["question"], before or "", now, right))
+
+
+def _keys(task: Task) -> Iterator[int]:
+    """Strictest first: ids may be renumbered and images moved, but another question is another row."""
+    id_, question, image = (task.fields.get(name) for name in ("id", "question", "image"))
+    yield hash((str(id_), question, str(image)))
+    if question and image:
+        yield hash((None, question, str(image)))
+    if id_ is not None:
+        yield hash((str(id_), question, None))

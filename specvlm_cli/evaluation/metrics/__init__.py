@@ -1,0 +1,131 @@
+"""Scores in 0..1 for one prediction. docs/benchmarks.md says which official scorer each follows."""
+
+import re
+from collections.abc import Callable, Mapping
+from string import ascii_uppercase
+from typing import Any
+
+from specvlm_cli.data.benchmarks import benchmark_of
+from specvlm_cli.errors import UsageError
+from specvlm_cli.evaluation.metrics.chartqapro import chartqapro
+from specvlm_cli.evaluation.metrics.comparing import NUMBER, edit_ratio, squeezed, to_float, within
+from specvlm_cli.evaluation.metrics.mathvista import mathvista
+from specvlm_cli.methods.answer_reader.choices import read_choice
+
+Metric = Callable[[str, Mapping[str, Any]], float]
+
+_NUMBER_WORDS = {
+    word: str(number)
+    for number, word in enumerate(
+        re.findall(
+            r"\w+",
+            "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
+            "fifteen sixteen seventeen eighteen nineteen twenty",
+        )
+    )
+}
+_QUANTITY = re.compile(rf"[$€£¥]?\s*({NUMBER.pattern})(?:\s*/\s*([1-9]\d*))?\s*([^\d,.]*)")
+_MAGNITUDES = {"%": 0.01, "percent": 0.01, "": 1, "thousand": 1e3, "million": 1e6, "billion": 1e9}
+
+
+def grade(metric: str, prediction: str, row: Mapping[str, Any]) -> float:
+    """`row` needs `answers`. The prediction counts exactly as given, padding included."""
+    if metric not in METRICS:
+        raise UsageError(f"unknown metric {metric!r}; choose one of {', '.join(METRICS)}")
+    return METRICS[metric](prediction, row)
+
+
+def metric_of(row: Mapping[str, Any]) -> str:
+    if benchmark := benchmark_of(row):
+        return benchmark.metric
+    return "choice" if row.get("options") else "anls"
+
+
+def _best_reference(compare: Callable[[str, str], float]) -> Metric:
+    return lambda prediction, row: float(max(compare(prediction, answer) for answer in row["answers"]))
+
+
+def _anls(prediction: str, answer: str) -> float:
+    similarity = 1 - edit_ratio(prediction, answer)
+    return similarity if similarity >= 0.5 else 0.0
+
+
+def _relaxed_match(prediction: str, answer: str) -> bool:
+    number, target = _fraction(prediction), _fraction(answer)
+    if number is not None and target:
+        return within(number, target, 0.05)
+    return prediction.lower() == answer.lower()
+
+
+def _fraction(text: str) -> float | None:
+    number = to_float(text.rstrip("%"))
+    return number / 100 if number is not None and text.endswith("%") else number
+
+
+def _exact_match(prediction: str, answer: str) -> bool:
+    return squeezed(prediction) == squeezed(answer)
+
+
+def _same_count(prediction: str, answer: str) -> bool:
+    words = (_NUMBER_WORDS.get(word, word) for word in re.findall(r"\w+", prediction.lower()))
+    count = next((float(word) for word in words if word.isdecimal()), None)
+    return count is not None and count == to_float(answer)
+
+
+def _equivalent(prediction: str, answer: str) -> bool:
+    """What a judge would surely accept: the same quantity, or the same words."""
+    prediction, answer = (squeezed(text).rstrip(".") for text in (prediction, answer))
+    given, wanted = (_QUANTITY.fullmatch(_NUMBER_WORDS.get(text, text)) for text in (prediction, answer))
+    if not (given and wanted):
+        return _words(prediction) == _words(answer)
+    (number, unit), (target, target_unit) = _quantity(given), _quantity(wanted)
+    tolerance = 0 if re.fullmatch(r"\d{4}", wanted[1]) else 0.002  # a year must be exact
+    if (unit == target_unit or "" in (unit, target_unit)) and within(number, target, tolerance):
+        return True
+    if unit in _MAGNITUDES and target_unit in _MAGNITUDES:
+        return within(number * _MAGNITUDES[unit], target * _MAGNITUDES[target_unit], tolerance)
+    return False
+
+
+def _quantity(match: re.Match[str]) -> tuple[float, str]:
+    return float(match[1].replace(",", "")) / float(match[2] or 1), match[3]
+
+
+def _words(text: str) -> list[str]:
+    words = re.findall(r"-?\d[\d.]*|\w+|[<>=+]", text)
+    return [word for word in words if word not in ("a", "an", "the", "and")] or [text]
+
+
+def _ocrbench(prediction: str, row: Mapping[str, Any]) -> float:
+    formula = row.get("question_type") == "Handwritten Mathematical Expression Recognition"
+
+    def tidy(text: str) -> str:
+        text = text.strip().replace("\n", " ")
+        return text.replace(" ", "") if formula else text.lower()
+
+    return float(any(tidy(answer) in tidy(prediction) for answer in row["answers"]))
+
+
+def _choice(prediction: str, row: Mapping[str, Any]) -> float:
+    """Without `options` they are taken to be in the question, and only letters can be compared."""
+    options = row.get("options") or ascii_uppercase
+
+    def option(text: str) -> str | None:
+        choice = read_choice(text, options)
+        return options[ascii_uppercase.index(choice[0])] if choice else None
+
+    picked = option(prediction)
+    return float(picked is not None and picked in map(option, row["answers"]))
+
+
+METRICS: dict[str, Metric] = {
+    "anls": _best_reference(_anls),
+    "relaxed_accuracy": _best_reference(_relaxed_match),
+    "chartqapro": chartqapro,
+    "ocrbench": _ocrbench,
+    "choice": _choice,
+    "exact": _best_reference(_exact_match),
+    "count": _best_reference(_same_count),
+    "mathvista": mathvista,
+    "equivalent": _best_reference(_equivalent),
+}

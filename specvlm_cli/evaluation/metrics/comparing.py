@@ -1,0 +1,28 @@
+"""Comparisons of text and numbers that several metrics share."""
+
+import re
+
+from rapidfuzz.distance import Levenshtein
+
+NUMBER = re.compile(r"(?<![\w.])-?(?:\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d*\.\d+|\d+)")
+
+
+def squeezed(text: str) -> str:
+    return " ".join(text.lower().split())
+
+
+def edit_ratio(first: str, second: str) -> float:
+    """As DocVQA's scorer has it: case and spacing cost no edits, but padding counts in the length."""
+    length = max(len(first.upper()), len(second.upper()), 1)
+    return Levenshtein.distance(squeezed(first), squeezed(second)) / length
+
+
+def to_float(text: str) -> float | None:
+    try:
+        return float(text)
+    except ValueError:
+        return None
+
+
+def within(number: float, target: float, tolerance: float) -> bool:
+    return abs(number - target) / abs(target) <= tolerance if target else number == 0

@@ -1,0 +1,142 @@
+"""The figures of a finished evaluation, and its quality gates."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from specvlm_cli.evaluation.contenders import LAST_RUN, PREDICTION
+from specvlm_cli.evaluation.counts import Counts
+from specvlm_cli.evaluation.grade_table import NO_GROUP, GradeTable
+from specvlm_cli.evaluation.last_run import Flip
+from specvlm_cli.evaluation.statistics import Estimate
+
+
+class MethodResult(NamedTuple):
+    score: Estimate
+    lead: Estimate | None  # the paired difference from the method that it is compared with
+    tokens: float = 0.0  # this and the cost are per row
+    cost: float = 0.0
+    model: str | None = None  # set for a single model
+
+    def summary(self) -> dict[str, Any]:
+        score, lead = self.score, self.lead
+        figures = {"score": score.value, "ci95": [score.low, score.high], "n": score.n}
+        if lead:
+            figures |= {"difference": lead.value, "difference_ci95": [lead.low, lead.high]}
+        return figures | ({"tokens": self.tokens, "cost": self.cost} if self.tokens else {})
+
+
+class Change(NamedTuple):
+    """Today's prediction against an earlier run's."""
+
+    path: str
+    difference: Estimate | None  # None: no rows in common
+    flips: list[Flip]
+
+
+@dataclass
+class Results:
+    counts: Counts
+    graded: int
+    images: int
+    weighted: bool  # by the benchmark's official formula
+    methods: dict[str, MethodResult]  # against `best`
+    best: str | None  # the best single model
+    sweep: dict[str, MethodResult]  # against the first
+    groups: dict[str, dict[str, MethodResult]]  # the prediction against `best`, by field and value
+    coverage: dict[float, Estimate]  # the prediction on the rows with at least this agreement
+    early_exit: Estimate | None  # against the prediction
+    change: Change | None
+    failed_gates: list[str]
+
+    def summary(self) -> dict[str, Any]:
+        counts, search = self.counts, self.counts.search
+        figures: dict[str, Any] = {
+            "graded": self.graded,
+            "metrics": list(counts.scorers),
+            "needs_review": counts.needs_review,
+            "best_single": self.best,
+            "methods": _summaries(self.methods),
+            "failed_gates": self.failed_gates,
+        }
+        if self.sweep:
+            figures["sweep"] = _summaries(self.sweep)
+        if self.groups:
+            figures["by"] = {name: _summaries(groups) for name, groups in self.groups.items()}
+        if search.searches:
+            figures["search"] = vars(search)
+        if self.change and (difference := self.change.difference):
+            figures["baseline"] = {
+                "difference": difference.value,
+                "difference_ci95": [difference.low, difference.high],
+                "n": difference.n,
+                "fixed": [flip.row for flip in self.change.flips if flip.fixed],
+                "broken": [flip.row for flip in self.change.flips if not flip.fixed],
+            }
+        return figures
+
+
+def best_single(table: GradeTable) -> str | None:
+    """Of those that cover the most rows: a model that ran only where it was chosen had the easier ones."""
+    singles = [name for name, column in table.columns.items() if column.model]
+    scores = {name: score for name in singles if (score := table.score(name))}
+    return max(scores, key=lambda name: (scores[name].n, scores[name].value), default=None)
+
+
+def method_results(table: GradeTable, names: Sequence[str], against: str | None) -> dict[str, MethodResult]:
+    found = {}
+    for name in names:
+        if name in table.columns and (score := table.score(name)):
+            column = table.columns[name]
+            lead = table.difference(name, against) if against and against != name else None
+            rows = column.answered or 1
+            found[name] = MethodResult(score, lead, column.tokens / rows, column.cost / rows, column.model)
+    return found
+
+
+def breakdown(table: GradeTable, against: str | None) -> dict[str, dict[str, MethodResult]]:
+    return {
+        name: {
+            value: MethodResult(score, table.difference(PREDICTION, against, rows) if against else None)
+            for value, rows in sorted(groups.items())
+            if (score := table.score(PREDICTION, rows))
+        }
+        for name, groups in table.groups.items()
+        if groups.keys() != {NO_GROUP}
+    }
+
+
+def coverage(table: GradeTable) -> dict[float, Estimate]:
+    levels: dict[float, Estimate] = {}
+    rows: list[int] = []
+    for agreement in sorted(table.agreement, reverse=True):
+        rows += table.agreement[agreement]
+        if score := table.score(PREDICTION, rows):
+            levels[agreement] = score
+    return levels
+
+
+def change_since(path: str, table: GradeTable, flips: list[Flip]) -> Change:
+    return Change(path, table.difference(PREDICTION, LAST_RUN) if LAST_RUN in table.columns else None, flips)
+
+
+def failed_gates(
+    prediction: MethodResult | None, fail_under: float | None, change: Change | None
+) -> list[str]:
+    """A gate with nothing to measure fails."""
+    failures = []
+    if fail_under is not None:
+        if prediction is None:
+            failures.append("--fail-under has nothing to check, as no row has answers")
+        elif (score := prediction.score.value) < fail_under - 1e-9:
+            failures.append(f"the score, {score:.4f}, is under {fail_under:g}")
+    if change is not None:
+        if change.difference is None:
+            failures.append(f"--baseline has nothing to check, as no graded row is also in {change.path}")
+        elif change.difference.high < 0:
+            failures.append(f"the score fell by {-change.difference.value:.4f} since {change.path}")
+    return failures
+
+
+def _summaries(found: dict[str, MethodResult]) -> dict[str, Any]:
+    return {name: result.summary() for name, result in found.items()}

@@ -1,0 +1,108 @@
+"""The results in sentences and figures for people. Scores are shown in percent."""
+
+from collections.abc import Iterator
+
+from specvlm_cli.evaluation import contenders
+from specvlm_cli.evaluation.baselines import SEARCH_ALONE, VERDICT_ALONE, reasoning_name
+from specvlm_cli.evaluation.counts import ExitCounts, SearchCounts
+from specvlm_cli.evaluation.results import Results
+from specvlm_cli.evaluation.statistics import Estimate
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.1f}"
+
+
+def interval(score: Estimate) -> str:
+    return f"{percent(score.low)}-{percent(score.high)}"
+
+
+def lead(difference: Estimate) -> str:
+    return f"{100 * difference.value:+z.1f} [{100 * difference.low:+.1f}, {100 * difference.high:+.1f}]"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def headline(results: Results) -> str:
+    if contenders.PREDICTION not in results.methods:
+        return "Nothing was graded, as no row has answers." if results.counts.rows else "There are no rows."
+    ours = results.methods[contenders.PREDICTION]
+    score = f"{percent(ours.score.value)}%"
+    if not (results.best and ours.lead):
+        return f"The prediction scores {score}. The rows hold no single model's answers to compare it with."
+    best, difference = results.methods[results.best], ours.lead
+    manner = {
+        VERDICT_ALONE: " alone",
+        SEARCH_ALONE: " without zooming",
+        reasoning_name(str(best.model)): " with reasoning",
+    }.get(results.best, "")
+    rival = f"the best single model, {best.model}{manner}"
+    scores = f"{percent(best.score.value + difference.value)}% against {percent(best.score.value)}%"
+    if difference.n < ours.score.n:
+        scores += f" on the {counted(difference.n, 'row')} that both cover"
+    if difference.excludes_zero:
+        return f"The prediction {'beats' if difference.value > 0 else 'loses to'} {rival}: {scores}."
+    if abs(difference.value) < 1e-9:
+        return f"The prediction ties with {rival}: {scores}, and any difference is within noise."
+    side = "ahead of" if difference.value > 0 else "behind"
+    return f"The prediction is {side} {rival}: {scores}, but the difference is within noise."
+
+
+def scope(results: Results) -> str:
+    """What the scores rest on."""
+    counts, parts = results.counts, []
+    if results.graded:
+        scorers = f" by {', '.join(counts.scorers)}" if counts.scorers else ""
+        parts.append(f"{counted(results.graded, 'row')} graded{scorers}.")
+    if results.weighted:
+        parts.append("Overall scores use the benchmark's official weights.")
+    if any(name.endswith("(approximate)") for name in counts.scorers):
+        parts.append("The official scorer is a model; name one with --judge.")
+    if counts.failed_graded:
+        parts.append(f"{counts.failed_graded:,} of them failed, which counts as wrong for every method.")
+    if ungraded := counts.rows - results.graded:
+        failed = counts.failed - counts.failed_graded
+        among = f" ({failed:,} failed)" if failed else ""
+        parts.append(f"Not graded: {counted(ungraded, 'row')} without answers{among}.")
+    if counts.unclear:
+        parts.append(f"The judge gave no ruling on {counted(counts.unclear, 'answer')}, counted as wrong.")
+    return " ".join(parts)
+
+
+def remarks(results: Results) -> Iterator[str]:
+    counts = results.counts
+    if counts.needs_review:
+        yield f"Flagged needs_review: {counts.needs_review:,} of {counted(counts.rows, 'row')}."
+    if counts.exits.unanimous and results.early_exit:
+        yield _early_exit(counts.exits, results.early_exit)
+    if counts.search.searches:
+        yield _search(counts.search)
+
+
+def _early_exit(exits: ExitCounts, difference: Estimate) -> str:
+    saving = ""
+    if not exits.exited:
+        if exits.tokens:
+            saving = f", save {exits.late_tokens_of_unanimous / exits.tokens:.0%} of the tokens"
+        rows = counted(exits.unanimous, "row")
+        return f"--early-exit would stop on {rows}{saving} and change the score by {lead(difference)}."
+    if exits.tokens and exits.finished:
+        skipped = exits.exited * exits.late_tokens / exits.finished  # if as long as the other rows' were
+        saving = f", saving about {skipped / (exits.tokens + skipped):.0%} of the tokens"
+    return (
+        f"{counted(exits.exited, 'row')} exited early{saving}. Only the skipped calls can tell what that "
+        "cost in accuracy: --sweep early_exit=false,true makes them."
+    )
+
+
+def _search(search: SearchCounts) -> str:
+    parts = [f"A search took {search.turns / search.searches:.1f} turns on average."]
+    if search.drafted:
+        share = search.accepted / search.drafted
+        parts.append(f"Of the prophet's {counted(search.drafted, 'token')}, {share:.0%} were accepted.")
+    if search.stops:
+        stops = ", ".join(f"{reason} {number:,}" for reason, number in search.stops.most_common())
+        parts.append(f"Stop reasons: {stops}.")
+    return " ".join(parts)

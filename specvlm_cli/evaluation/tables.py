@@ -1,0 +1,165 @@
+"""The results as tables of text, which both the terminal and the report show."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from specvlm_cli.evaluation import contenders
+from specvlm_cli.evaluation.baselines import SEARCH_ALONE, VERDICT_ALONE, reasoning_name
+from specvlm_cli.evaluation.counts import Counts, ExpertsRight
+from specvlm_cli.evaluation.results import Change, MethodResult, Results
+from specvlm_cli.evaluation.sentences import counted, interval, lead, percent
+
+NAME_WIDTH = 42
+FLIPS_SHOWN = 20
+
+_SCORE_TITLES = ("Score", "95% CI")
+_EXPERTS_RIGHT: dict[ExpertsRight, str] = {"majority": "a majority", "minority": "a minority", "none": "none"}
+
+
+class Table(NamedTuple):
+    titles: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    note: str = ""
+    text_columns: int = 1  # the rest hold figures
+
+
+def method_labels(results: Results) -> dict[str, str]:
+    """The methods to show, in their order."""
+    methods, search = results.methods, results.counts.search
+    models = dict.fromkeys(each.model for each in methods.values() if each.model)
+    labels = {contenders.PREDICTION: "prediction"}
+    for model, label in short_names(list(models)).items():
+        labels[model] = label
+        labels[reasoning_name(model)] = "  with reasoning" if model in methods else f"{label} with reasoning"
+    samples = round(search.searches / (search.questions or 1))
+    labels |= {
+        VERDICT_ALONE: "verdict model alone",
+        SEARCH_ALONE: "search model without zooming",
+        contenders.SEARCH: "search before the verdict",
+        contenders.SAMPLE_AVERAGE: f"search, avg@{samples}",
+        contenders.SAMPLE_MAJORITY: f"majority vote of {samples} searches",
+        contenders.MAJORITY: "majority vote of the pool",
+        contenders.EXPERT_MAJORITY: "majority vote of the experts",
+        contenders.CONSENSUS: "best consensus answer",
+        contenders.ANY_CORRECT: "ceiling: any of the pool right",
+    }
+    return {name: label for name, label in labels.items() if name in methods}
+
+
+def short_names(models: Sequence[str]) -> dict[str, str]:
+    """If a name is too long, all lose their folder or server, as long as that tells them apart."""
+    short = {model: model.partition("@")[0].rstrip("/").rpartition("/")[2] for model in models}
+    if max(map(len, models), default=0) > NAME_WIDTH and len(set(short.values())) == len(short):
+        return short
+    return {model: model for model in models}
+
+
+def comparison(results: Results) -> Table:
+    labelled = [(label, results.methods[name]) for name, label in method_labels(results).items()]
+    table = _method_results("Method", labelled, "vs best single")
+    return table._replace(note=_legend(results, table)) if results.best else table
+
+
+def details(results: Results) -> Iterator[Table]:
+    """Each only where the rows hold its data."""
+    if results.sweep:
+        yield _method_results("Sweep", list(results.sweep.items()), "vs the first")
+    for name, groups in results.groups.items():
+        yield _method_results(f"By {name}", list(groups.items()), "vs best single")
+    if results.counts.situations:
+        yield _recovery(results.counts)
+    if any(results.counts.selected.values()):
+        yield _selection(results.counts)
+    if len(results.coverage) > 1:
+        yield _coverage(results)
+    if results.change and results.change.difference:
+        yield _flips(results.change)
+
+
+def _method_results(title: str, labelled: Sequence[tuple[str, MethodResult]], against: str) -> Table:
+    """Columns with nothing to say are left out."""
+    method_results = [result for _, result in labelled]
+    columns = {
+        title: [label for label, _ in labelled],
+        "Score": [percent(each.score.value) for each in method_results],
+        "95% CI": [interval(each.score) for each in method_results],
+        against: [_marked_lead(each) for each in method_results],
+        "n": [f"{each.score.n:,}" for each in method_results],
+        "Tokens": [f"{each.tokens:,.0f}" if each.tokens else "" for each in method_results],
+        "$/1000": [f"{1000 * each.cost:.2f}" if each.cost else "" for each in method_results],
+    }
+    filled = {name: cells for name, cells in columns.items() if any(cells)}
+    return Table(list(filled), list(zip(*filled.values(), strict=True)))
+
+
+def _marked_lead(result: MethodResult) -> str:
+    if result.lead is None:
+        return ""
+    return lead(result.lead) + ("*" if result.lead.excludes_zero else " ")
+
+
+def _legend(results: Results, table: Table) -> str:
+    legend = f"* beyond noise. Paired on each method's n rows, clustered by image ({results.images:,})."
+    return f"{legend} Tokens are per row." if "Tokens" in table.titles else legend
+
+
+def _recovery(counts: Counts) -> Table:
+    titles = {True: "Verdict alone right", False: "Verdict alone wrong", None: "Verdict alone not run"}
+    cases = [alone for alone in titles if any(case == alone for _, case in counts.situations)]
+
+    def cell(experts: ExpertsRight, alone: bool | None) -> str:
+        rows = counts.situations[experts, alone]
+        return f"{counts.recovered[experts, alone]:,} of {rows:,}" if rows else "-"
+
+    return Table(
+        [
+            "Predictions right, by experts right",
+            *(["Rows"] if cases == [None] else map(titles.__getitem__, cases)),
+        ],
+        [[label, *(cell(experts, alone) for alone in cases)] for experts, label in _EXPERTS_RIGHT.items()],
+    )
+
+
+def _selection(counts: Counts) -> Table:
+    labels = short_names([model for model, rows in counts.in_pool.items() if rows])
+    shares = [
+        (label, f"{counts.selected[model] / counts.in_pool[model]:.0%}") for model, label in labels.items()
+    ]
+    return Table(("Chosen as an expert", "Rows"), shares)
+
+
+def _coverage(results: Results) -> Table:
+    rows = [
+        (f"{level:.0%}", f"{score.n / results.graded:.0%}", percent(score.value), interval(score))
+        for level, score in results.coverage.items()
+    ]
+    return Table(("Agreement of at least", "Coverage", *_SCORE_TITLES), rows)
+
+
+def _flips(change: Change) -> Table:
+    """Broken rows come first."""
+    assert change.difference
+    flips, difference = sorted(change.flips, key=lambda flip: flip.fixed), change.difference
+    rows = [
+        (
+            "fixed" if flip.fixed else "broke",
+            flip.row[-24:],
+            _clipped(flip.question, 32),
+            _clipped(flip.before, 14),
+            "(failed)" if flip.now is None else _clipped(flip.now, 14),
+        )
+        for flip in flips[:FLIPS_SHOWN]
+    ]
+    fixed = sum(flip.fixed for flip in flips)
+    noise = "beyond noise" if difference.excludes_zero else "within noise"
+    more = f" The first {FLIPS_SHOWN} are listed; --summary has all." if len(flips) > FLIPS_SHOWN else ""
+    note = (
+        f"Against {change.path}, on {counted(difference.n, 'row')} in common: {lead(difference)}, {noise}; "
+        f"{len(flips) - fixed:,} broke, {fixed:,} fixed.{more}"
+    )
+    return Table(("Flipped", "Row", "Question", "Before", "Now"), rows, note, text_columns=5)
+
+
+def _clipped(text: str, width: int) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= width else f"{line[: width - 3]}..."

@@ -1,1 +1,0 @@
-"""Metrics, statistics, tables and the report."""

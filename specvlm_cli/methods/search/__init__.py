@@ -1,1 +1,0 @@
-"""Visual search with self-prophetic decoding."""

@@ -1,0 +1,60 @@
+"""One search for one answer. It calls the search model, and keeps the record of the turns."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from specvlm_cli.data.records import Trajectory, Turn, total_usage
+from specvlm_cli.data.tasks import Task
+from specvlm_cli.methods.prompts import prompts_for
+from specvlm_cli.requests import Calls, Chat, Generate, Part, Reply, Request, assistant, key_of
+from specvlm_cli.settings import Settings
+
+
+class Episode:
+    def __init__(self, task: Task, settings: Settings, sample: int) -> None:
+        self.task = task
+        self.settings = settings
+        self.model = str(settings.search)
+        self.options = settings.for_model(self.model)
+        self.prompts = prompts_for(self.model, settings)
+        self.prophet = prophet_of(settings)
+        self.context_tokens = 0
+        self.trajectory = Trajectory(turns=[], answer=None, stop="turns", usage=total_usage())
+        self._sample = sample
+
+    @property
+    def turn(self) -> Turn:
+        return self.trajectory["turns"][-1]
+
+    def begin_turn(self) -> None:
+        self.trajectory["turns"].append(Turn(text="", box=None, drafted=0, accepted=0, tokens=[], vetoed=[]))
+
+    def end(self, stop: str, answer: str | None = None) -> None:
+        self.trajectory["stop"], self.trajectory["answer"] = stop, answer
+
+    def ask(self, *requests: Request) -> Calls[list[Any]]:
+        results = yield requests
+        self.trajectory["usage"] = total_usage(
+            self.trajectory["usage"], *(result.usage for result in results)
+        )
+        return results
+
+    def write(
+        self, chat: Chat, so_far: Sequence[Part], max_tokens: int, stop: tuple[str, ...] = ()
+    ) -> Calls[Reply]:
+        """The search model goes on from `so_far`, which is its turn up to here (Eq. 2)."""
+        chat = (*chat, assistant(*so_far)) if any(so_far) else chat
+        usual = 1.0 if self.settings.samples > 1 else 0.0
+        temperature = usual if self.options.temperature is None else self.options.temperature
+        # The chat holds the question, and makes each step's draws differ from the last's.
+        seed = int(key_of(self.settings.seed, self._sample, chat)[:8], 16) if temperature else 0
+        request = Generate(
+            self.model, chat, max_tokens, temperature, self.options.top_p, seed, stop, stepwise=True
+        )
+        reply: Reply = (yield from self.ask(request))[0]
+        self.context_tokens = reply.input_tokens + reply.output_tokens
+        return reply
+
+
+def prophet_of(settings: Settings) -> str | None:
+    return None if settings.prophet is None or settings.prophet.lower() == "none" else settings.prophet

@@ -1,0 +1,48 @@
+"""Ours, not the paper's: the early exit, a search as one more path, the fallback, and the review flag."""
+
+from specvlm_cli.data.records import Candidate, Response, Verdict
+from specvlm_cli.data.tasks import Task
+from specvlm_cli.methods.answer_reader.votes import agreement
+from specvlm_cli.settings import Settings
+
+
+def is_unanimous(candidates: list[Candidate]) -> bool:
+    answers = [candidate["answer"] for candidate in candidates]
+    return bool(answers) and agreement(answers[0], answers) == 1
+
+
+def exits_early(task: Task, settings: Settings) -> bool:
+    return settings.early_exit and is_unanimous(task.record.get("candidates", []))
+
+
+def unanimous_verdict(task: Task) -> Verdict:
+    first = task.record["candidates"][0]
+    return Verdict(model=first["model"], text=first.get("text", ""), answer=first["answer"], early_exit=True)
+
+
+def search_as_path(task: Task) -> list[Response]:
+    if (search := task.record.get("search")) is None:
+        return []
+    text = "\n".join(turn["text"] for turn in search["turns"] if turn["text"])
+    return [Response(model=search.get("model", "search"), text=text, answer=search["answer"])]
+
+
+def record_prediction(
+    task: Task, verdict: Verdict, paths: list[Response], ranked: list[Candidate], settings: Settings
+) -> None:
+    """Where the verdict gives no answer, the top expert's stands in, and the row needs review."""
+    record, answer = task.record, verdict["answer"]
+    if answer is None and (stand_in := _top_answer(record["drafts"], ranked)):
+        answer, verdict["fallback"] = stand_in["answer"], stand_in["model"]
+    record["verdict"] = verdict
+    task.row["prediction"] = answer or ""
+    record["agreement"] = agreement(answer, [each["answer"] for each in ranked or paths])
+    record["needs_review"] = record["agreement"] < settings.review_below or verdict["answer"] is None
+
+
+def _top_answer(drafts: list[Response], ranked: list[Candidate]) -> Response | None:
+    """Takes the top expert's reasoned answer, else its short one, and so on down."""
+    by_model = {draft["model"]: draft for draft in drafts}
+    experts_first = sorted(ranked, key=lambda each: not each.get("selected"))
+    offers = [offer for each in experts_first for offer in (by_model.get(each["model"]), each)]
+    return next((offer for offer in (*offers, *by_model.values()) if offer and offer["answer"]), None)

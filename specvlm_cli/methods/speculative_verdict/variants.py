@@ -1,0 +1,64 @@
+"""The paper's ablations that need code of their own. The others are plain settings."""
+
+import re
+from collections.abc import Sequence
+
+from specvlm_cli.data.records import Candidate, Response, Verdict, total_usage
+from specvlm_cli.data.tasks import Task
+from specvlm_cli.methods.answer_reader.reader import after_thought, extract
+from specvlm_cli.methods.speculative_verdict.overflow import ask_within_context
+from specvlm_cli.methods.speculative_verdict.verdict_prompt import comparison, noting_shortened
+from specvlm_cli.requests import Calls, Chat, Reply, Score, user
+from specvlm_cli.settings import Settings
+
+
+def nll_with_context(task: Task, model: str, chat: Chat, text: str, settings: Settings) -> Score:
+    """Scores a whole reasoning path (Appendix F.3), or question and answer, as the authors' code does."""
+    if settings.nll_over == "reasoning":
+        return Score(model, chat[:1], text, "reply")
+    return Score(model, (user(task.image),), f"{task.question} {text}", "question")
+
+
+def ranked_otherwise(y: Sequence[Candidate], settings: Settings) -> list[Candidate]:
+    """Ranks by one of the other selection strategies of §4.5. It is empty where cross-all applies."""
+    if settings.selection == "divergent":
+        return sorted(y, key=lambda each: (each["answer"] is None, -(each["consensus"] or 0.0)))
+    if settings.selection != "best-reference":
+        return []
+    model = settings.reference or y[0]["model"]
+    reference = next(each for each in y if each["model"] == model)
+    own = reference["nll"].get(model, 0.0)
+
+    def distance(each: Candidate) -> tuple[bool, bool, float]:
+        return each is not reference, each["answer"] is None, abs(each["nll"].get(model, own) - own)
+
+    return [] if reference["answer"] is None else sorted(y, key=distance)
+
+
+def pick_one_path(task: Task, paths: list[Response], settings: Settings) -> Calls[Verdict]:
+    """The baseline of Appendix G takes the answer of the best-rated path, or of a knockout's winner."""
+    best, calls = 0, []
+    if settings.verdict_mode == "pointwise":
+        calls = [comparison(task, paths, settings, draft=index) for index in range(len(paths))]
+        yield from ask_within_context(*calls)
+        best = max(range(len(paths)), key=lambda index: _rating(calls[index].reply))
+    else:
+        for challenger in range(1, len(paths)):
+            calls.append(comparison(task, paths, settings, first=best, second=challenger))
+            yield from ask_within_context(calls[-1])
+            reply = calls[-1].reply
+            if extract(reply.text, truncated=reply.truncated, options=("Work A", "Work B")).answer == "B":
+                best = challenger
+    verdict = Verdict(
+        model=str(settings.verdict),
+        text="\n".join(call.reply.text.strip() for call in calls),
+        answer=paths[best]["answer"],
+        rule=settings.verdict_mode,
+        usage=total_usage(*(call.reply.usage for call in calls)),
+    )
+    return noting_shortened(verdict, paths, calls)
+
+
+def _rating(reply: Reply) -> float:
+    number = re.search(r"\d+(\.\d+)?", after_thought(reply.text) or "")
+    return float(number[0]) if number else -1

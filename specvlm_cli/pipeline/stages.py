@@ -1,0 +1,136 @@
+"""The stages: which rows each applies to, which models it needs, and which commands run it."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from specvlm_cli.backends.registry import backend_type
+from specvlm_cli.data.tasks import Task
+from specvlm_cli.errors import UsageError
+from specvlm_cli.methods import search_protocols
+from specvlm_cli.methods.calls import direct_request
+from specvlm_cli.methods.self_prophetic_decoding.episode import prophet_of
+from specvlm_cli.methods.self_prophetic_decoding.samples import prophesy
+from specvlm_cli.methods.speculative_verdict import algorithm
+from specvlm_cli.methods.speculative_verdict.layout_aid import layout_needs
+from specvlm_cli.requests import Calls, Generate, Request, Score, Verify
+from specvlm_cli.settings import Settings
+
+Method = Callable[[Task, Settings], Calls[None]]
+Need = tuple[str, type[Request]]
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    method: Method
+    needs: Callable[[Sequence[Task], Settings], Iterator[Need]]
+    is_due: Callable[[Task, Settings], bool] = lambda task, settings: True
+    rows_at_once: Callable[[Settings], int | None] = lambda settings: None
+    # Models that must stay loaded together.
+    pair: Callable[[Settings], tuple[str, str] | None] = lambda settings: None
+    is_forecast: bool = True  # False if its method changes more than its row, so cannot be tried on copies
+    # What it may ask of a model for a row, as far as that is known before the earlier stages have run.
+    foresee: Callable[[Task, Settings, str], Iterable[Request]] = lambda task, settings, model: ()
+
+    def due(self, tasks: Sequence[Task], settings: Settings) -> list[Task]:
+        return [task for task in tasks if not task.failed and self.is_due(task, settings)]
+
+    def only(self, tasks: Sequence[Task]) -> "Stage":
+        """Due for just these rows, whatever they hold by then."""
+        chosen = set(tasks)
+        return replace(self, is_due=lambda task, _: task in chosen)
+
+    def unless(self, condition: Callable[[Task], bool]) -> "Stage":
+        return replace(
+            self, is_due=lambda task, settings: not condition(task) and self.is_due(task, settings)
+        )
+
+
+def _afresh(method: Method, *outdated: str) -> Method:
+    """Drops what a row holds from this stage and those built on it, so that no row mixes two runs."""
+
+    def run(task: Task, settings: Settings) -> Calls[None]:
+        record: dict[str, object] = task.record  # type: ignore[assignment]
+        if record.keys() & {*outdated} & {"verdict", "search"}:
+            for name in ("agreement", "needs_review", "score"):
+                record.pop(name, None)
+            task.row.pop("prediction", None)
+            task.fields.pop("prediction", None)
+        for name in (*outdated, "baselines"):
+            record.pop(name, None)
+        return method(task, settings)
+
+    return run
+
+
+def _pool_needs(_: Sequence[Task], settings: Settings) -> Iterator[Need]:
+    if not settings.pool:
+        raise UsageError("no pool is set; name its models with --pool, or choose a --preset")
+    for model in settings.pool:
+        yield model, Generate
+        if len(settings.pool) > 1 and backend_type(model).can_score:
+            yield model, Score
+
+
+def _expert_needs(tasks: Sequence[Task], _: Settings) -> Iterator[Need]:
+    scored = (task for task in tasks if "candidates" in task.record)
+    return ((model, Generate) for task in scored for model in algorithm.expert_models(task))
+
+
+def _possible_draft(task: Task, settings: Settings, model: str) -> Iterator[Request]:
+    if model in settings.pool:
+        yield direct_request(task, model, "draft", settings)
+
+
+def _verdict_needs(_: Sequence[Task], settings: Settings) -> Iterator[Need]:
+    if not settings.verdict:
+        raise UsageError("no verdict model is set; name one with --verdict, or choose a --preset")
+    yield settings.verdict, Generate
+    yield from layout_needs(settings)
+
+
+def _search_needs(_: Sequence[Task], settings: Settings) -> Iterator[Need]:
+    if not settings.search:
+        raise UsageError("no search model is set; name one with --search, or choose a --preset")
+    if settings.prophet is None:
+        raise UsageError("no prophet is set; name one with --prophet, or give --prophet none")
+    yield settings.search, Generate
+    yield settings.search, Verify
+    if prophet := prophet_of(settings):
+        yield prophet, Generate
+
+
+def _search_pair(settings: Settings) -> tuple[str, str] | None:
+    prophet = prophet_of(settings)
+    return (str(settings.search), prophet) if prophet else None
+
+
+def _has_drafts(task: Task) -> bool:
+    return bool(task.record.get("drafts"))  # an early exit leaves none
+
+
+_score = partial(algorithm.score, can_score=lambda model: backend_type(model).can_score)
+SCORE = Stage("score", _afresh(_score, "candidates", "drafts", "verdict"), _pool_needs)
+DRAFT = Stage("draft", _afresh(algorithm.draft, "drafts", "verdict"), _expert_needs, foresee=_possible_draft)
+VERDICT = Stage("verdict", _afresh(algorithm.verdict, "verdict"), _verdict_needs)
+PROPHESY = Stage(
+    "prophesy",
+    _afresh(partial(prophesy, search=search_protocols.search), "search", "verdict"),
+    _search_needs,
+    # Each search under way holds a KV cache.
+    rows_at_once=lambda settings: settings.batch_size,
+    pair=_search_pair,
+)
+
+# A command always runs its own stage, and an earlier one only for the rows that lack it.
+COMMANDS: dict[str, tuple[Stage, ...]] = {
+    "score": (SCORE,),
+    "draft": (SCORE.unless(lambda task: "candidates" in task.record), DRAFT),
+    "verdict": (
+        SCORE.unless(lambda task: "candidates" in task.record or _has_drafts(task)),
+        DRAFT.unless(_has_drafts),
+        VERDICT,
+    ),
+    "prophesy": (PROPHESY,),
+}

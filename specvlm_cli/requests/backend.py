@@ -1,0 +1,104 @@
+"""The one interface between the runner and a model, wherever it runs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Mapping, Sequence
+from typing import ClassVar, NamedTuple
+
+from specvlm_cli.data.images import ImageRef
+from specvlm_cli.errors import RowError
+from specvlm_cli.requests import Request, Result, without_brevity
+from specvlm_cli.requests.resources import Resources
+
+Batch = list[tuple[Request, Result | RowError]]
+
+SERVED_CALL_SECONDS = 3.0  # a guess, until the run has measured some
+
+
+class Forecast(NamedTuple):
+    """What a run will ask of this machine for one model."""
+
+    download_bytes: int | None  # None: unknown
+    fit: str  # whether it fits the device, as a clause
+
+
+class Work(NamedTuple):
+    """Calls that would be made together, for an estimate of their time."""
+
+    results: Mapping[Request, Result]  # stand-ins of a usual length
+    text_tokens: int
+    unseen: Sequence[ImageRef]  # those that the model meets for the first time
+
+
+class Backend(ABC):
+    """Made for every model that a run names, so making one and `identity` import nothing heavy."""
+
+    can_score: ClassVar[bool] = True  # a pool model that cannot is scored by the others alone
+
+    def __init__(self, model: str, resources: Resources) -> None:
+        self.model = model
+        self.resources = resources
+        self.options = resources.settings.for_model(model)
+
+    @abstractmethod
+    def identity(self) -> Mapping[str, object] | None:
+        """All besides the request that can change a result, for the cache key. It uses no network.
+
+        None where only `check` can tell.
+        """
+
+    @abstractmethod
+    def check(self, kinds: frozenset[type[Request]]) -> None:
+        """Raises RunError or UsageError if the model cannot serve these kinds of request.
+
+        Called at a run's first cache miss, so that a bad model fails before hours go to the others.
+        """
+
+    @abstractmethod
+    def run(self, requests: Sequence[Request]) -> Generator[Batch]:
+        """Answers each request once, in any order. Each batch is stored as soon as it is yielded.
+
+        The runner may close the generator early; no new work starts after that.
+        """
+
+    def key_parts(self, request: Request) -> tuple[object, ...]:
+        """What stands for the request in the cache key: without the fields that this model ignores."""
+        return (without_brevity(request),)
+
+    def trusts(self, request: Request, result: Result) -> bool:
+        """False for a stored result that should be computed again and replaced."""
+        return True
+
+    def before_leaving(self, foreseen: Callable[[], Sequence[Request]]) -> Sequence[Request]:
+        """Those of the calls that later stages may miss, if any, that it would rather answer now."""
+        return ()
+
+    def forecast(self, images: Sequence[ImageRef]) -> Forecast | None:
+        """None for a model that runs elsewhere. Raises UsageError if it cannot run on these images here."""
+        return None
+
+    def feature_bytes(self, image: ImageRef) -> int:
+        """About how much of the feature cache the image will take."""
+        return 0
+
+    def seconds_for(self, work: Work) -> float:
+        return len(work.results) * SERVED_CALL_SECONDS / (self.options.concurrency or 1)
+
+    def is_over_budget(self, pending: float = 0.0) -> bool:
+        """Tells if this model costs money, and the run's calls with `pending` have reached --max-cost."""
+        limit, is_paid = (
+            self.resources.settings.max_cost,
+            self.options.input_price or self.options.output_price,
+        )
+        return limit is not None and bool(is_paid) and self.resources.stats.cost + pending >= limit
+
+    def is_fetched(self) -> bool:
+        return True
+
+    def fetch(self) -> None:  # noqa: B027
+        """Downloads what is large, once every model has passed its check."""
+
+    def wait_for_turn(self) -> None:  # noqa: B027
+        """Returns once no other process stands in the way of `run`."""
+
+    def pair_with(self, prophet: "Backend") -> None:  # noqa: B027
+        """Raises UsageError if this model cannot take turns with `prophet` and read its token ids."""

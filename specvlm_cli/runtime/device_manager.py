@@ -1,0 +1,131 @@
+"""Decides which models hold the device, and keeps other processes off it meanwhile."""
+
+import getpass
+import logging
+import os
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from specvlm_cli.requests.resources import WEIGHT_SHARE, LoadedModel
+
+if TYPE_CHECKING:
+    import filelock
+
+# Of what the weights leave, for KV caches that are kept in case a later prompt starts alike.
+IDLE_SHARE = 0.4
+
+logger = logging.getLogger(__name__)
+
+
+class DeviceManager:
+    def __init__(self) -> None:
+        self.loaded: list[LoadedModel] = []  # least recently used first
+        self.together: tuple[LoadedModel, ...] = ()  # a search model and its prophet, which take turns
+        self.sleeping: list[LoadedModel] = []  # servers that have left, but for a little memory
+        self.capacity = 0
+        self._exclusive = False
+        self._idle_share = IDLE_SHARE
+        self._lock = ExitStack()
+        self._locked = False
+
+    @property
+    def spare_bytes(self) -> int:
+        return max(0, self.capacity - self._held_bytes)
+
+    @property
+    def idle_bytes(self) -> float:
+        """What each model may keep between its calls."""
+        return self._idle_share * self.spare_bytes / max(1, len(self.loaded))
+
+    @property
+    def working_bytes(self) -> float:
+        """What the working model has beside the weights."""
+        return self.spare_bytes - (len(self.loaded) - 1) * self.idle_bytes
+
+    @property
+    def _held_bytes(self) -> int:
+        return sum(model.weight_bytes for model in self.loaded)
+
+    def measure(self, device: str, free_bytes: Callable[[], int]) -> int | None:
+        """The capacity that a claim would find. None while another process has the device."""
+        if self._locked:
+            return self.capacity
+        import filelock
+
+        try:
+            with _lock_of(device).acquire(blocking=False):
+                return free_bytes()
+        except filelock.Timeout:
+            return None
+
+    def claim(self, device: str, free_bytes: Callable[[], int], exclusive: bool = False) -> None:
+        """Waits for the device. The system drops the lock of a killed process, so none goes stale.
+
+        An `exclusive` device holds only the working model, since the others can wait in host memory.
+        """
+        if self._locked:
+            return
+        import filelock
+
+        lock, self._exclusive = _lock_of(device), exclusive
+        try:
+            self._lock.enter_context(lock.acquire(blocking=False))
+        except filelock.Timeout:
+            logger.info("waiting for another specvlm process to leave %s", device)
+            self._lock.enter_context(lock.acquire())
+        self._locked = True
+        self.capacity = free_bytes()
+
+    def fits(self, weight_bytes: int) -> bool:
+        return weight_bytes <= WEIGHT_SHARE * self.capacity
+
+    def admit(self, model: LoadedModel) -> None:
+        """The runner serves loaded models first, so whoever leaves here has no work waiting."""
+        is_new = model not in self.loaded
+        partners = self.together if model in self.together else (model,)
+        for other in [each for each in self.loaded if each not in partners]:
+            if self._exclusive or (is_new and not self.fits(self._held_bytes + model.weight_bytes)):
+                self.loaded.remove(other)
+                other.move_out(may_return=True)
+        self.loaded = [*(each for each in self.loaded if each is not model), model]
+        if is_new:
+            for other in self.loaded[:-1]:
+                other.make_room()
+            model.move_in()
+
+    def evict(self, model: LoadedModel) -> None:
+        for holders in (self.loaded, self.sleeping):
+            if model in holders:
+                holders.remove(model)
+                model.move_out(may_return=False)
+
+    def stop_sleeping(self) -> None:
+        for model in self.sleeping[:]:
+            self.evict(model)
+
+    def reclaim(self) -> None:
+        """Has every model drop what it keeps between its calls."""
+        self._idle_share = 0
+        for model in self.loaded:
+            model.make_room()
+        self._idle_share = IDLE_SHARE
+
+    def release(self, may_return: bool = False) -> None:
+        while self.loaded:
+            self.loaded.pop().move_out(may_return)
+        self.stop_sleeping()
+        self._lock.close()
+        self._locked = False
+
+
+def _lock_of(device: str) -> "filelock.BaseFileLock":
+    import filelock
+
+    return filelock.FileLock(Path(tempfile.gettempdir(), f"specvlm-{_user()}-{device}.lock"))
+
+
+def _user() -> str:
+    return str(os.getuid()) if hasattr(os, "getuid") else getpass.getuser()

@@ -1,0 +1,104 @@
+"""A dry run: the methods run against the cache, and each miss is counted and given a stand-in result."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from msgspec import structs
+
+from specvlm_cli.data.images import ImageRef
+from specvlm_cli.errors import SpecvlmError
+from specvlm_cli.requests import Generate, Likelihood, Reply, Request, Result, Score, Verification, Verify
+from specvlm_cli.requests.backend import Backend, Forecast, Work
+from specvlm_cli.runtime.executor import Executor
+from specvlm_cli.runtime.models import Models
+from specvlm_cli.runtime.progress import CallEstimate, Progress
+from specvlm_cli.runtime.store import Store
+from specvlm_cli.settings import Settings
+
+# Rough sizes, for the estimates alone.
+IMAGE_TOKENS = 1100
+REPLY_TOKENS = 300
+USUAL_REPLY_TOKENS = {"score": 8, "verdict": 60, "prophesy": 60}  # for the time, as the cost errs high
+CHARS_PER_TOKEN = 4
+
+
+class _UncheckedModels(Models):
+    def check(self, request: Request) -> None:
+        """Asks no server."""
+
+    def _open(self, model: str, settings: Settings) -> Backend:
+        """Looking at a model must not move it to a newer commit."""
+        return super()._open(model, structs.replace(settings, refresh=()))
+
+
+class DryRun(Executor):
+    """It takes the executor's place. Its stand-in answers all differ, as if the pool never agreed."""
+
+    def __init__(self, models: Models, store: Store) -> None:
+        super().__init__(_UncheckedModels(models.resources), store, Progress())
+        self.models.opened = models.opened  # which may have read their configs already
+        self.estimates: dict[tuple[str, str], CallEstimate] = defaultdict(CallEstimate)  # by stage and model
+        self.problems: dict[str, SpecvlmError] = {}  # what would stop the run, by model
+        self._missing_images: dict[str, dict[ImageRef, None]] = defaultdict(
+            dict
+        )  # in each model's missing calls
+        self._cached_images: dict[str, set[ImageRef]] = defaultdict(set)
+        self._pairs: dict[str, str] = {}
+
+    def forecasts(self, names: Iterable[str]) -> dict[str, Forecast]:
+        """Gives those of the models that run on this machine and have no problem."""
+        found = {}
+        for model in (each for each in names if each not in self.problems):
+            images = [*self._cached_images[model].union(self._missing_images[model])]
+            with self._noting_problem(model):
+                if forecast := self.models[model].forecast(images):
+                    if model in self._pairs:
+                        self.models[model].pair_with(self.models[self._pairs[model]])
+                    found[model] = forecast
+        return found
+
+    def compute(self, calls: dict[str, Request]) -> None:
+        model = next(iter(calls.values())).model
+        estimate = self.estimates[self._stage, model]
+        usual = USUAL_REPLY_TOKENS.get(self._stage, REPLY_TOKENS)
+        results: dict[Request, Result] = {}
+        for key, request in calls.items():
+            result = self.cache.known[key] = self.cache.priced(request, _stand_in(request, key))
+            results[request] = Result(output_tokens=min(result.output_tokens, usual))
+            estimate.to_do += 1
+            estimate.cost += result.cost
+        shown = {image: None for request in results for image in request.images()}
+        unseen = [image for image in shown if image not in self._missing_images[model]]
+        self._missing_images[model] |= shown
+        self._pairs.update([self.models.pair] if self.models.pair else [])
+        if model not in self.problems:
+            with self._noting_problem(model):
+                work = Work(results, sum(map(_text_tokens, results)), unseen)
+                estimate.seconds += self.models[model].seconds_for(work)
+
+    def _count_hit(self, request: Request) -> None:
+        self.estimates[self._stage, request.model].cached += 1
+        self._cached_images[request.model].update(request.images())
+
+    @contextmanager
+    def _noting_problem(self, model: str) -> Iterator[None]:
+        try:
+            yield
+        except SpecvlmError as error:
+            self.problems[model] = error
+
+
+def _text_tokens(request: Request) -> int:
+    texts = [part for message in request.chat for part in message.parts if isinstance(part, str)]
+    return sum(map(len, texts)) // CHARS_PER_TOKEN
+
+
+def _stand_in(request: Request, key: str) -> Result:
+    prompt = _text_tokens(request) + IMAGE_TOKENS * len(list(request.images()))
+    if isinstance(request, Score):
+        return Likelihood(0.0, input_tokens=prompt)
+    if isinstance(request, Verify):
+        return Verification((), (), 1, input_tokens=prompt)
+    length = min(request.max_tokens, REPLY_TOKENS) if isinstance(request, Generate) else REPLY_TOKENS
+    return Reply(f"{'x' * CHARS_PER_TOKEN * length}\n{key[:8]}", input_tokens=prompt, output_tokens=length)

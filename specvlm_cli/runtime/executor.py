@@ -1,0 +1,83 @@
+"""Has one model compute its missing calls, stores each batch as it ends, and keeps to the budget."""
+
+import logging
+import time
+from collections import Counter
+from contextlib import closing
+
+from specvlm_cli.errors import RunError
+from specvlm_cli.requests import Request, Result
+from specvlm_cli.requests.backend import Backend
+from specvlm_cli.runtime.call_cache import CallCache
+from specvlm_cli.runtime.models import Models
+from specvlm_cli.runtime.progress import Progress
+from specvlm_cli.runtime.store import Store
+
+POLL_SECONDS = 0.25
+
+logger = logging.getLogger(__name__)
+
+
+class Executor:
+    def __init__(self, models: Models, store: Store, progress: Progress) -> None:
+        self.models = models
+        self.cache = CallCache(store, models, self._count_hit)
+        self.progress = progress
+        self.stats = models.resources.stats
+        self.last: Backend | None = None  # the one that computed last
+        self._stage = ""
+        self._hits: Counter[str] = Counter()  # by model, since it last ran
+        self._told_of_waiting = False
+
+    def begin(self, stage: str) -> None:
+        self._stage, self._hits = stage, Counter()
+
+    def compute(self, calls: dict[str, Request]) -> None:
+        """The calls are one model's, by key. Those that another run is making are waited for."""
+        first = next(iter(calls.values()))
+        backend = self.models[first.model]
+        self.models.check(first)
+        self.models.fetch()
+        backend.wait_for_turn()
+        while calls:
+            with self.cache.store.claim(calls) as own:
+                self.cache.read(calls)  # another run may have made some of them meanwhile
+                unknown = {key: request for key, request in calls.items() if key not in self.cache.known}
+                if keys := {request: key for key, request in unknown.items() if key in own}:
+                    self._run(backend, keys)
+            if calls := {key: request for key, request in unknown.items() if key not in own}:
+                self._wait_for_other_run(backend.model)
+
+    def _run(self, backend: Backend, keys: dict[Request, str]) -> None:
+        model, self.last = backend.model, backend
+        self.progress.start(self._stage, model, self._hits.pop(model, 0), len(keys))
+        require_budget(backend)
+        left = len(keys)
+        with closing(backend.run(list(keys))) as batches:
+            for batch in batches:
+                self.cache.write(model, batch, keys)
+                for request, result in batch:
+                    if isinstance(result, Result):
+                        self.stats.add_computed(self.cache.priced(request, result))
+                self.progress.countdown.advance(self._stage, model, len(batch))
+                self.progress.advance(len(batch))
+                if left := left - len(batch):
+                    require_budget(backend)
+
+    def _count_hit(self, request: Request) -> None:
+        self._hits[request.model] += 1
+        self.stats.calls_cached += 1
+
+    def _wait_for_other_run(self, model: str) -> None:
+        if not self._told_of_waiting:
+            self._told_of_waiting = True
+            logger.info("waiting for another specvlm process, which is making the same calls of %s", model)
+        time.sleep(POLL_SECONDS)
+
+
+def require_budget(backend: Backend) -> None:
+    if backend.is_over_budget():
+        spent, limit = backend.resources.stats.cost, backend.resources.settings.max_cost
+        raise RunError(
+            f"stopped at ${spent:.4f}, as --max-cost is {limit}; the same command goes on from here"
+        )

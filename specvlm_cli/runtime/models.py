@@ -1,0 +1,63 @@
+"""Opens each model's backend once, and checks and fetches all that a run expects before any is loaded."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+
+import msgspec
+
+from specvlm_cli.backends.registry import open_backend
+from specvlm_cli.requests import Request, key_of
+from specvlm_cli.requests.backend import Backend
+from specvlm_cli.requests.resources import Resources
+from specvlm_cli.settings import PER_REQUEST, Settings
+
+Needs = Mapping[str, frozenset[type[Request]]]  # the kinds of request that each model may get
+
+
+class Models:
+    def __init__(self, resources: Resources) -> None:
+        self.resources = resources
+        self.settings = resources.settings
+        self.pair: tuple[str, str] | None = None  # a search model and its prophet, until they are checked
+        self.opened: dict[str, Backend] = {}  # by name and options, so they outlive a change of settings
+        self._current: dict[str, Backend] = {}
+        self._needs: Needs = {}
+        self._checked: dict[Backend, frozenset[type[Request]]] = defaultdict(frozenset)
+        self._fetched: set[Backend] = set()
+
+    def __getitem__(self, model: str) -> Backend:
+        if model not in self._current:
+            options = msgspec.structs.asdict(self.settings.for_model(model))
+            variant = key_of(model, [value for name, value in options.items() if name not in PER_REQUEST])
+            if variant not in self.opened:
+                self.opened[variant] = self._open(model, self.settings)
+            self._current[model] = self.opened[variant]
+        return self._current[model]
+
+    def expect(self, settings: Settings, needs: Needs, pair: tuple[str, str] | None = None) -> None:
+        """Says what is coming, so that the first miss can check every model before any is loaded."""
+        self.settings, self._needs, self.pair = settings, needs, pair
+        self.resources.device_manager.together = ()
+        self._current.clear()
+
+    def check(self, request: Request) -> None:
+        """Checks this request's model and all that are expected, so that a bad one fails before any work."""
+        needs = defaultdict(frozenset, self._needs)
+        needs[request.model] |= {type(request)}
+        for backend, kinds in [(self[model], kinds) for model, kinds in needs.items()]:
+            if not kinds <= self._checked[backend]:
+                backend.check(kinds)
+                self._checked[backend] |= kinds
+        if self.pair:
+            self[self.pair[0]].pair_with(self[self.pair[1]])
+            self.pair = None
+
+    def fetch(self) -> None:
+        """Downloads the models that have passed their checks."""
+        for backend in [each for each in self._checked if each not in self._fetched]:
+            backend.fetch()
+            self._fetched.add(backend)
+
+    def _open(self, model: str, settings: Settings) -> Backend:
+        return open_backend(model, replace(self.resources, settings=settings))

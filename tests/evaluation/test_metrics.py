@@ -1,0 +1,114 @@
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from specvlm_cli.data.benchmarks import BENCHMARKS, LETTER_REQUEST, benchmark_of, pose
+from specvlm_cli.errors import RowError, UsageError
+from specvlm_cli.evaluation.metrics import METRICS, grade, metric_of
+
+# Each expected score came from the official scorer that the vector names.
+VECTORS = [
+    json.loads(line)
+    for line in (Path(__file__).parents[1] / "fixtures/metric-vectors.jsonl").read_text().splitlines()
+]
+
+
+@pytest.grade_row.parametrize("vector", VECTORS, ids=lambda vector: vector["metric"])
+def test_scores_equal_the_official_scorers(vector):
+    assert grade(vector["metric"], vector["prediction"], vector) == pytest.approx(
+        vector["expected"], abs=1e-9
+    )
+
+
+@pytest.grade_row.parametrize(
+    ("metric", "prediction", "answer", "score"),
+    [
+        ("exact", " New  York", "new york", 1),
+        ("exact", "New Yorks", "new york", 0),
+        ("count", "There are three dogs and 2 cats.", "3", 1),
+        ("count", "13", "3", 0),
+        ("count", "someone", "1", 0),
+        ("choice", "(b)", "B", 1),
+        ("choice", "C", "B", 0),
+        ("equivalent", "The Netherlands.", "netherlands", 1),
+        ("equivalent", "Chad and Mali", "Chad, Mali", 1),
+        ("equivalent", "Chad", "Chad, Mali", 0),
+        ("equivalent", "$1,200", "1200 dollars", 1),
+        ("equivalent", "1/4", "25%", 1),
+        ("equivalent", "2.5 million", "2,500,000", 1),
+        ("equivalent", "2.5 million", "2.5 billion", 0),
+        ("equivalent", "5 kg", "5 km", 0),
+        ("equivalent", "three", "3", 1),
+        ("equivalent", "100.1", "100", 1),
+        ("equivalent", "101", "100", 0),
+        ("equivalent", "-5", "5", 0),
+        ("equivalent", "2019", "2020", 0),
+        ("equivalent", "", "A", 0),
+    ],
+)
+def test_scores_against_one_answer(metric, prediction, answer, score):
+    assert grade(metric, prediction, {"answers": [answer]}) == score
+
+
+@pytest.grade_row.parametrize("answer", ["B", "b", "(B)", "blue"])
+def test_a_choice_is_answered_by_letter_or_by_text(answer):
+    row = {"answers": [answer], "options": ["red", "blue"]}
+    assert [grade("choice", reply, row) for reply in ("B", "Blue.", "A", "green", "")] == [1, 1, 0, 0, 0]
+
+
+@pytest.grade_row.parametrize(
+    ("prediction", "row", "score"),
+    [
+        ("B", {"options": ["30°", "45°"], "answers": ["45°"]}, 1),
+        ("so it is (b)", {"options": ["30°", "45°"], "answers": ["45°"]}, 1),
+        ("44°", {"options": ["30°", "45°"], "answers": ["45°"]}, 1),
+        ("A", {"options": ["B", "A"], "answers": ["A"]}, 0),
+        ("C", {"options": ["1", "2", "1"], "answers": ["1"]}, 1),
+        ("3.9", {"answer_type": "integer", "answers": ["3"]}, 1),
+        ("2 rows of 600 make 1,200.", {"answer_type": "integer", "answers": ["1200"]}, 1),
+        ("inf", {"answer_type": "integer", "answers": ["3"]}, 0),
+        ("1.24", {"answer_type": "float", "precision": 1, "answers": ["1.2"]}, 1),
+        ("1.24", {"answer_type": "float", "precision": 2, "answers": ["1.2"]}, 0),
+        ("[1, 2]", {"answer_type": "list", "answers": ["[1, 2]"]}, 1),
+    ],
+)
+def test_mathvista_normalises_before_it_compares(prediction, row, score):
+    assert grade("mathvista", prediction, row) == score
+
+
+@settings(deadline=None)
+@given(*[st.text() | st.text("[]{}()'\",.%-/\\ 019eAB")] * 2)
+def test_any_text_gets_a_score(prediction, answer):
+    for extra in ({"options": [answer, "other"]}, {"answer_type": "integer"}):
+        for metric in METRICS:
+            assert 0 <= grade(metric, prediction, {"answers": [answer], **extra}) <= 1
+
+
+def test_an_unknown_metric_is_refused():
+    with pytest.raises(UsageError, match="relaxed_accuracy"):
+        grade("bleu", "x", {"answers": ["x"]})
+
+
+def test_the_row_sets_the_metric():
+    assert metric_of({"benchmark": "mathvista", "options": ["a"]}) == "mathvista"
+    assert metric_of({"benchmark": "ours", "options": ["a"]}) == "choice"
+    assert metric_of({}) == "anls"
+    assert {benchmark.metric for benchmark in BENCHMARKS.values()} <= METRICS.keys()
+
+
+def test_a_users_own_fields_do_not_reach_the_prompt():
+    row = {"question": "Which {colour}?", "benchmark": ["ours"], "context": "private", "query": "private"}
+    assert benchmark_of(row) is None
+    assert pose(row) == "Which {colour}?"
+    assert (
+        pose({**row, "options": ["{red}", "blue"]})
+        == f"Which {{colour}}?\nA. {{red}}\nB. blue\n{LETTER_REQUEST}"
+    )
+
+
+def test_options_beyond_z_are_refused():
+    with pytest.raises(RowError, match="27 options"):
+        pose({"question": "Which?", "options": list(map(str, range(27)))})

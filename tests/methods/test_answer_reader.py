@@ -1,0 +1,153 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from specvlm_cli.methods.answer_reader.reader import extract
+from specvlm_cli.methods.answer_reader.votes import agreement, majority
+
+seeded = settings(derandomize=True, deadline=None, database=None)
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer", "rule"),
+    [
+        (" 8.5.", "8.5", "bare"),
+        ("Yes.", "Yes", "bare"),
+        ("U.S.", "U.S.", "bare"),
+        (".25", ".25", "bare"),
+        ("$5", "$5", "bare"),
+        ("**Chile**.", "Chile", "bare"),
+        ("東京。", "東京", "bare"),
+        ("Apples are 42.\nPears are 27.\n15", "15", "last-line"),
+        (r"So \boxed{12}.", "12", "boxed"),
+        (r"\boxed{3}, no: \boxed{4}", "4", "boxed"),
+        (r"\boxed{\boxed{7}}", "7", "boxed"),
+        (r"\boxed{\text{New York}}", "New York", "boxed"),
+        (r"\boxed{\textbf{\text{a}} b}", "a b", "boxed"),
+        (r"\boxed{\frac{1}{2}}", "1/2", "boxed"),
+        (r"\boxed{49\%}", "49%", "boxed"),
+        (r"\boxed{\$1{,}200}", "$1,200", "boxed"),
+        (r"\boxed{{a, b}}", "{a, b}", "boxed"),
+        (r"\boxed{5} as asked, in \boxed{}", "5", "boxed"),
+        (r"<think>\boxed{1}?</think> <answer> 2 </answer>", "2", "answer-tag"),
+        ("<answer>left open", "left open", "answer-tag"),
+        (r"<answer>It is \boxed{9}</answer>", "9", "boxed"),
+        ("opened by the template</think>\n\n6", "6", "bare"),
+        ("<think>x</think><answer>It is <|begin_of_box|>49%<|end_of_box|>.</answer>", "49%", "glm-box"),
+        ("Adding up, the answer is 3.5. That settles it.", "3.5", "answer-is"),
+        ("The answer is St. Louis.", "St. Louis", "answer-is"),
+        ("The answer is: Peru, because its bar is tallest.", "Peru", "answer-is"),
+        ("Steps.\n**Final Answer:** 17", "17", "answer-is"),
+        ("Answer:\n42", "42", "answer-is"),
+        ("**Final Answer:**\n\\[\n42\n\\]", "42", "answer-is"),
+        ("The final answer is **42**, as shown.", "42", "answer-is"),
+        ("**Answer: 42**", "42", "answer-is"),
+        ("Steps.\n**The answer is New York.** It is the tallest.", "New York", "answer-is"),
+        ("Answer: 2**3", "2**3", "answer-is"),
+        ("Answer: Yes\n\nThis answer is based on the chart.", "Yes", "answer-is"),
+        ("The answer is:\n- Apples\n- Pears", "Apples, Pears", "answer-is"),
+        ("42\n\nExplanation: two bars.\nThey add up.", "42", "first-line"),
+        ("**New York**\n\nIts bar is the tallest one.", "New York", "first-line"),
+        ("Steps:\nIts bar is the tallest one.", "Its bar is the tallest one", "last-line"),
+        ("Apples are 42.\nSo both together make 69.", "So both together make 69", "last-line"),
+        ('```json\n{"reason": "tallest", "answer": "Peru, mostly"}\n```', "Peru, mostly", "json"),
+        ('{"answer": 4.5}', "4.5", "json"),
+        ("```\n42\n```", "42", "bare"),
+        ("42\n\n(Note: read from the axis.)", "42", "bare"),
+        ("Germany\nNew Zealand\nItaly", "Germany, New Zealand, Italy", "list"),
+        (" (4.5 + 4.3 + 4.1) / 3 = 4.3.", "4.3", "calculation"),
+        ("y = 2x", "y = 2x", "bare"),
+        (r"\boxed{3\frac{1}{2}}", "3 1/2", "boxed"),
+        (r"\boxed{12\,000\,\text{tonnes}}", "12000 tonnes", "boxed"),
+        (r"\boxed{\approx 45^\circ}", "45", "boxed"),
+        (r"\boxed{\left[1, 2\right]}", "[1, 2]", "boxed"),
+        ("<|begin_of_box|>\n7\n<|end_of_box|>", "7", "glm-box"),
+        ("", None, None),
+        (" . ", None, None),
+        (r"\boxed{}", None, None),
+        ("<think>all thought</think>", None, None),
+    ],
+)
+def test_extraction(reply, answer, rule):
+    assert extract(reply) == (answer, rule, False)
+
+
+@pytest.mark.parametrize(
+    ("reply", "cut"), [("<think>maybe 12, or", True), ("<think>maybe 12", False), ("So 1", True)]
+)
+def test_a_reply_cut_off_is_no_answer(reply, cut):
+    assert extract(reply, truncated=cut) == (None, None, True)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "The correct answer is **B**. A is wrong because it is red.",
+        "b",
+        r"\boxed{(B)}",
+        "blue.",
+        "**B**\n\nThe other car is red.",
+        "B\n\nThe car is not red.",
+        "The other car is red.\n\\[\nB\n\\]",
+        "A. red: no\nB. blue: yes\n(B)",
+        '{"answer": "B"}',
+    ],
+)
+def test_with_options_the_answer_is_a_letter_and_the_rule_is_recorded(reply):
+    found = extract(reply, options=["red", "blue"])
+
+    assert found.answer == "B"
+    assert found.rule
+
+
+@pytest.mark.parametrize("reply", ["$$", "$$\n", r"\boxed{$$}"])
+def test_an_option_that_looks_like_a_frame_can_be_picked(reply):
+    assert extract(reply, options=["$", "$$", "$$$"]).answer == "B"
+
+
+def test_going_through_the_options_does_not_pick_the_first():
+    assert extract("A. It is not red.\nB. It is hard to say.", options=["red", "blue"]).answer != "A"
+
+
+def test_votes_ignore_case_and_trailing_zeros_and_the_earliest_wins_a_tie():
+    assert majority(["7", "Peru", None, "peru"]) == "Peru"
+    assert majority(["1", "2.50", "2.5"]) == "2.50"
+    assert majority(["100", "1", None]) == "100"
+    assert majority([None]) is None
+    assert agreement("peru", ["Peru", "Chile", None, "PERU"]) == 0.5
+
+
+MARKS = [
+    "<think>",
+    "</think>",
+    "<answer>",
+    "</answer>",
+    "\\boxed{",
+    "\\text{",
+    "{",
+    "}",
+    "\\",
+    "answer is",
+    "\n",
+    ".",
+]
+
+
+@seeded
+@given(st.lists(st.sampled_from(MARKS) | st.text(max_size=5)).map("".join))
+def test_any_reply_gives_one_trimmed_line_or_nothing(reply):
+    answer = extract(reply).answer
+
+    assert answer is None or (answer == answer.strip() != "" and "\n" not in answer)
+
+
+@seeded
+@given(st.from_regex(r"[A-Za-z0-9%-]{1,8}( [a-z0-9]{2,8})?", fullmatch=True), st.text("abc 12.\n"))
+def test_a_marked_answer_comes_back_whatever_precedes_it(answer, reasoning):
+    for mark in (
+        "\\boxed{%s}",
+        "\\boxed{\\text{%s}}.",
+        "<answer>%s</answer>",
+        "<|begin_of_box|>%s<|end_of_box|>",
+    ):
+        assert extract(f"<think>{reasoning}</think>{reasoning}{mark % answer}").answer == answer
