@@ -3,7 +3,6 @@ import logging
 from pathlib import Path
 
 import pytest
-from specvlm_cli.data.importing.layouts import LAYOUTS
 
 from specvlm_cli.cli.importing import import_
 from specvlm_cli.data.benchmarks import BENCHMARKS, pose
@@ -40,9 +39,9 @@ def test_a_download_is_recognised_posed_and_graded(sample, tmp_path, imported):
 
 
 def test_every_benchmark_has_a_layout_that_fills_its_subscores():
-    assert {sample.benchmark for sample in SAMPLES} == LAYOUTS.keys() == BENCHMARKS.keys()
-    for name, benchmark in BENCHMARKS.items():
-        assert set(benchmark.subscores) <= LAYOUTS[name].columns.keys()
+    assert {sample.benchmark for sample in SAMPLES} == BENCHMARKS.keys()
+    for benchmark in BENCHMARKS.values():
+        assert set(benchmark.subscores) <= {*benchmark.columns, *benchmark.kept.split()}
 
 
 def test_an_image_is_stored_once_and_may_be_borrowed_from_any_row(tmp_path, imported):

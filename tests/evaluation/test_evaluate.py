@@ -79,7 +79,7 @@ def test_every_method_is_scored_on_the_rows_it_covers(questions):
     assert {level: each.n for level, each in results.coverage.items()} == {1: 1, 0.67: 3, 0.33: 4, 0: 5}
 
 
-@pytest.grade_row.parametrize(("script", "claim"), [("a=2 judge=1", "beats"), ("a=1 judge=2", "loses to")])
+@pytest.mark.parametrize(("script", "claim"), [("a=2 judge=1", "beats"), ("a=1 judge=2", "loses to")])
 def test_a_clear_difference_is_said_plainly(work, script, claim):
     results, _ = evaluate(work.rows(*(f"Bar {n}? [{script} b=3 c=3]" for n in range(20)), answer=1))
     assert sentences.headline(results).startswith(f"The prediction {claim} the best single model, scripted:a")
@@ -163,7 +163,7 @@ def test_a_malformed_benchmark_field_costs_one_row():
     assert ["error" in row["specvlm"] for row in rows] == [True, False]
 
 
-@pytest.grade_row.parametrize(
+@pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
         (("--metric", "bleu"), 2, "unknown metric bleu"),
@@ -186,7 +186,7 @@ def test_bad_options_fail_before_any_model_runs(work, questions, arguments, stat
     assert message in done.stderr
 
 
-@pytest.grade_row.parametrize(
+@pytest.mark.parametrize(
     ("rows", "arguments", "status"),
     [
         ([], (), 0),
@@ -336,7 +336,7 @@ def test_a_significant_drop_exits_3_even_when_the_output_replaces_the_baseline(w
     assert len(parse(last.read_text())) == 40
 
 
-@pytest.grade_row.parametrize(
+@pytest.mark.parametrize(
     ("before", "now"),
     [
         ([{"id": 1}, {"id": 2}], [{"id": "2"}, {"id": "1"}]),

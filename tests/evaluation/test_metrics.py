@@ -16,14 +16,14 @@ VECTORS = [
 ]
 
 
-@pytest.grade_row.parametrize("vector", VECTORS, ids=lambda vector: vector["metric"])
+@pytest.mark.parametrize("vector", VECTORS, ids=lambda vector: vector["metric"])
 def test_scores_equal_the_official_scorers(vector):
     assert grade(vector["metric"], vector["prediction"], vector) == pytest.approx(
         vector["expected"], abs=1e-9
     )
 
 
-@pytest.grade_row.parametrize(
+@pytest.mark.parametrize(
     ("metric", "prediction", "answer", "score"),
     [
         ("exact", " New  York", "new york", 1),
@@ -53,13 +53,13 @@ def test_scores_against_one_answer(metric, prediction, answer, score):
     assert grade(metric, prediction, {"answers": [answer]}) == score
 
 
-@pytest.grade_row.parametrize("answer", ["B", "b", "(B)", "blue"])
+@pytest.mark.parametrize("answer", ["B", "b", "(B)", "blue"])
 def test_a_choice_is_answered_by_letter_or_by_text(answer):
     row = {"answers": [answer], "options": ["red", "blue"]}
     assert [grade("choice", reply, row) for reply in ("B", "Blue.", "A", "green", "")] == [1, 1, 0, 0, 0]
 
 
-@pytest.grade_row.parametrize(
+@pytest.mark.parametrize(
     ("prediction", "row", "score"),
     [
         ("B", {"options": ["30°", "45°"], "answers": ["45°"]}, 1),

@@ -15,7 +15,7 @@ QUIET = (
 )
 HOSTILE = "</script><script>document.title='taken'</script><img src=x onerror=\"document.title='taken'\"><!--"
 
-pytestmark = pytest.grade_row.skipif(CHROMIUM is None, reason="chromium is not on PATH")
+pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="chromium is not on PATH")
 
 
 @pytest.fixture(scope="module")

@@ -27,14 +27,14 @@ def coverage(estimate, design, outcomes, odds):
 DESIGNS = [(4, 2, 0.7), (10, 1, 0), (20, 2, 0.7), (15, 6, 0.9), (100, 2, 0.7)]
 
 
-@pytest.grade_row.parametrize("design", DESIGNS)
-@pytest.grade_row.parametrize("score", [0.1, 0.5, 0.95])
+@pytest.mark.parametrize("design", DESIGNS)
+@pytest.mark.parametrize("score", [0.1, 0.5, 0.95])
 def test_score_intervals_cover_the_truth(design, score):
     assert coverage(mean_score, design, (0, 1), (1 - score, score)) >= 0.92
 
 
-@pytest.grade_row.parametrize("design", DESIGNS)
-@pytest.grade_row.parametrize("odds", [(0.2, 0.6, 0.2), (0.02, 0.88, 0.1), (0.1, 0.4, 0.5)])
+@pytest.mark.parametrize("design", DESIGNS)
+@pytest.mark.parametrize("odds", [(0.2, 0.6, 0.2), (0.02, 0.88, 0.1), (0.1, 0.4, 0.5)])
 def test_difference_intervals_cover_the_truth(design, odds):
     assert coverage(mean_difference, design, (-1, 0, 1), odds) >= 0.92
 
@@ -51,8 +51,8 @@ def test_ignoring_the_images_would_not_cover():
     assert coverage(unclustered, (15, 6, 0.9), (0, 1), (0.5, 0.5)) < 0.8
 
 
-@pytest.grade_row.parametrize("rows", [1, 2, 40])
-@pytest.grade_row.parametrize("value", [0.0, 0.5, 1.0])
+@pytest.mark.parametrize("rows", [1, 2, 40])
+@pytest.mark.parametrize("value", [0.0, 0.5, 1.0])
 def test_equal_values_still_give_an_interval(rows, value):
     for estimate in (mean_score, mean_difference):
         found = estimate([value] * rows, range(rows))

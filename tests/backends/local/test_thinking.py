@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from msgspec import structs
 
-from specvlm_cli.backends.families import FAMILIES, before_answer
+from specvlm_cli.backends.families import FAMILIES
 from specvlm_cli.backends.thinking import Thinking
 from specvlm_cli.requests import Generate, Score, assistant, user
 from tests.support.engines import answer_all, plain
@@ -103,7 +103,7 @@ def test_a_model_seen_to_think_is_scored_after_qwens_empty_thought(qwen, image):
     ],
 )
 def test_a_thought_that_the_template_opens_is_closed_once(opened, lead):
-    assert before_answer(FAMILIES["ovis2_5"], opened, thinks=False) == lead
+    assert FAMILIES["ovis2_5"]().before_answer(opened, thinks=False) == lead
 
 
 def test_a_continued_turn_opens_its_thought_once(checkpoint, image):
