@@ -1,4 +1,4 @@
-"""What a method can ask of a model, and what it gets back.
+"""Defines what a method can ask of a model, and what it gets back.
 
 A method is a generator: it yields a list of requests and is sent their results, in order.
 A request that failed is raised in it as a RowError.
@@ -20,7 +20,7 @@ _key_encoder = json.Encoder(enc_hook=lambda source: source.digest)
 
 
 class Tokens(Struct, frozen=True):
-    """Text as a model tokenized it, so that going on from it needs no second pass."""
+    """Holds text as a model tokenized it, so that going on from it needs no second pass."""
 
     ids: tuple[int, ...] = ()
     pieces: tuple[str, ...] = ()  # each token's text; a character spread over several belongs to the last
@@ -36,7 +36,7 @@ class Tokens(Struct, frozen=True):
         return type(self)(self.ids[span], self.pieces[span])
 
     def count_within(self, length: int) -> int:
-        """How many tokens lie wholly in the first `length` characters."""
+        """Counts the tokens that lie wholly in the first `length` characters."""
         ends = enumerate(accumulate(map(len, self.pieces)), 1)
         return max((count for count, end in ends if end <= length and self.pieces[count - 1]), default=0)
 
@@ -88,7 +88,7 @@ class Likelihood(Result):
 
 
 class Verification(Result):
-    """The model's view of each draft token. It may cover only the start of the draft."""
+    """Holds the model's view of each draft token. It may cover only the start of the draft."""
 
     logprobs: tuple[float, ...]
     ranks: tuple[int, ...]  # how many tokens are likelier
@@ -123,7 +123,7 @@ class Generate(Request, frozen=True):
 
 
 class Score(Request, frozen=True):
-    """The likelihood of `text` as the assistant's reply, with no end-of-turn token."""
+    """Asks for the likelihood of `text` as the assistant's reply, with no end-of-turn token."""
 
     result_type = Likelihood
     text: str
@@ -142,7 +142,7 @@ class Verify(Request, frozen=True):
 
 
 class Read(Request, frozen=True):
-    """The text of the chat's one image, with its layout kept."""
+    """Asks for the text in the chat's one image, with its layout kept."""
 
     result_type = Reply
 

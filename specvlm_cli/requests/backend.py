@@ -1,4 +1,4 @@
-"""The one interface between the runner and a model, wherever it runs."""
+"""Defines the one interface between the runner and a model, wherever it runs."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Mapping, Sequence
@@ -15,14 +15,14 @@ SERVED_CALL_SECONDS = 3.0  # a guess, until the run has measured some
 
 
 class Forecast(NamedTuple):
-    """What a run will ask of this machine for one model."""
+    """Says what a run will ask of this machine for one model."""
 
     download_bytes: int | None  # None: unknown
     fit: str  # whether it fits the device, as a clause
 
 
 class Work(NamedTuple):
-    """Calls that would be made together, for an estimate of their time."""
+    """Describes calls that would be made together, for an estimate of their time."""
 
     results: Mapping[Request, Result]  # stand-ins of a usual length
     text_tokens: int
@@ -30,7 +30,7 @@ class Work(NamedTuple):
 
 
 class Backend(ABC):
-    """Made for every model that a run names, so making one and `identity` import nothing heavy."""
+    """A backend is made for each model a run names, so making one and `identity` import nothing heavy."""
 
     can_score: ClassVar[bool] = True  # a pool model that cannot is scored by the others alone
 
@@ -41,16 +41,16 @@ class Backend(ABC):
 
     @abstractmethod
     def identity(self) -> Mapping[str, object] | None:
-        """All besides the request that can change a result, for the cache key. It uses no network.
+        """Gives all besides the request that can change a result, for the cache key. It uses no network.
 
-        None where only `check` can tell.
+        It gives None where only `check` can tell.
         """
 
     @abstractmethod
     def check(self, kinds: frozenset[type[Request]]) -> None:
         """Raises RunError or UsageError if the model cannot serve these kinds of request.
 
-        Called at a run's first cache miss, so that a bad model fails before hours go to the others.
+        It is called at a run's first cache miss, so that a bad model fails before hours go to the others.
         """
 
     @abstractmethod
@@ -61,23 +61,23 @@ class Backend(ABC):
         """
 
     def key_parts(self, request: Request) -> tuple[object, ...]:
-        """What stands for the request in the cache key: without the fields that this model ignores."""
+        """Gives what stands for the request in the cache key, without the fields that this model ignores."""
         return (without_brevity(request),)
 
     def trusts(self, request: Request, result: Result) -> bool:
-        """False for a stored result that should be computed again and replaced."""
+        """Tells whether a stored result may be used. If not, it is computed again and replaced."""
         return True
 
     def before_leaving(self, foreseen: Callable[[], Sequence[Request]]) -> Sequence[Request]:
-        """Those of the calls that later stages may miss, if any, that it would rather answer now."""
+        """Gives those of the calls that later stages may miss, if any, that it would rather answer now."""
         return ()
 
     def forecast(self, images: Sequence[ImageRef]) -> Forecast | None:
-        """None for a model that runs elsewhere. Raises UsageError if it cannot run on these images here."""
+        """Gives None for a model that runs elsewhere. Raises UsageError if these images cannot run here."""
         return None
 
     def feature_bytes(self, image: ImageRef) -> int:
-        """About how much of the feature cache the image will take."""
+        """Estimates how much of the feature cache the image will take."""
         return 0
 
     def seconds_for(self, work: Work) -> float:
@@ -85,10 +85,8 @@ class Backend(ABC):
 
     def is_over_budget(self, pending: float = 0.0) -> bool:
         """Tells if this model costs money, and the run's calls with `pending` have reached --max-cost."""
-        limit, is_paid = (
-            self.resources.settings.max_cost,
-            self.options.input_price or self.options.output_price,
-        )
+        limit = self.resources.settings.max_cost
+        is_paid = self.options.input_price or self.options.output_price
         return limit is not None and bool(is_paid) and self.resources.stats.cost + pending >= limit
 
     def is_fetched(self) -> bool:

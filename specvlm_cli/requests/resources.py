@@ -1,4 +1,4 @@
-"""What the runtime lends to the backends of one run: the settings, the cache, the device and the counters."""
+"""Defines what the runtime lends to a run's backends: the settings, cache, device and counters."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ WEIGHT_SHARE = 0.8  # of the device; the rest is for activations and KV caches
 
 
 class Cache(Protocol):
-    """The part of `runtime.store.Store` that backends use, where each method is described."""
+    """This is the part of `runtime.store.Store` that backends use. Its methods are described there."""
 
     logs: Path
 
@@ -24,7 +24,7 @@ class Cache(Protocol):
 
 
 class LoadedModel(Protocol):
-    """A backend that holds device memory. The device manager tells it when to load and unload."""
+    """This is a backend that holds device memory. The device manager tells it when to load and unload."""
 
     @property
     def weight_bytes(self) -> int: ...
@@ -35,7 +35,7 @@ class LoadedModel(Protocol):
 
 
 class Device(Protocol):
-    """The part of `runtime.device_manager.DeviceManager` that backends use, where each is described."""
+    """This is the part of `runtime.device_manager.DeviceManager` that backends use. It is described there."""
 
     capacity: int
     loaded: list[LoadedModel]

@@ -30,7 +30,7 @@ class CallCache:
         return any(backend.model == model for backend in self._identities)
 
     def key(self, request: Request, may_check: bool = True) -> str | None:
-        """It is None only where the model's identity needs a check, and none may be made."""
+        """Gives a request's key, or None where the model's identity needs a check and none may be made."""
         backend = self._models[request.model]
         if backend not in self._identities:
             if request.model in self._models.settings.refresh or backend.identity() is None:
@@ -44,9 +44,8 @@ class CallCache:
         """Reads what the store has, and gives the keys. An `IfCached` that has no result gets None."""
         requests = [each.request if isinstance(each, IfCached) else each for each in asked]
         keys = [self.key(request, request is each) for request, each in zip(requests, asked, strict=True)]
-        wanted = {
-            key: each for key, each in zip(keys, requests, strict=True) if key and key not in self.known
-        }
+        keyed = zip(keys, requests, strict=True)
+        wanted = {key: each for key, each in keyed if key and key not in self.known}
         self.read(wanted)
         self._read_with_thinking({key: each for key, each in wanted.items() if key not in self.known})
         return [
@@ -67,7 +66,7 @@ class CallCache:
                 self._distrusted.add(key)
 
     def write(self, model: str, batch: Batch, keys: Mapping[Request, str]) -> None:
-        """Where another run has stored a result first, that one is used, so both runs agree."""
+        """Stores a batch. Where another run stored a result first, that one is used, so both runs agree."""
         done = {keys[each]: msgspec.json.encode(end) for each, end in batch if isinstance(end, Result)}
         is_refreshed = model in self._models.settings.refresh
         held = self.store.add_unless_held(model, done, done if is_refreshed else self._distrusted)
@@ -88,7 +87,7 @@ class CallCache:
             raise self.store.damaged(error) from error
 
     def _read_with_thinking(self, missing: Mapping[str, Request]) -> None:
-        """Version 0.1 never switched thinking off. A whole reply that it stored is not asked for again."""
+        """Reuses whole replies that version 0.1 stored for brief requests; it never switched thinking off."""
         for key, request in missing.items():
             if is_brief(request) and (old := str(self.key(without_brevity(request)))) != key:
                 self.read({old: request} if old not in self.known else {})

@@ -1,4 +1,4 @@
-"""Which calls other runs on this cache are making now, so that none is paid for twice."""
+"""Tracks which calls other runs on this cache are making now, so that none is paid for twice."""
 
 import uuid
 from collections.abc import Collection, Iterator

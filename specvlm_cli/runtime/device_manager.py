@@ -37,12 +37,12 @@ class DeviceManager:
 
     @property
     def idle_bytes(self) -> float:
-        """What each model may keep between its calls."""
+        """Gives the memory that each model may keep between its calls."""
         return self._idle_share * self.spare_bytes / max(1, len(self.loaded))
 
     @property
     def working_bytes(self) -> float:
-        """What the working model has beside the weights."""
+        """Gives the memory that the working model has beside the weights."""
         return self.spare_bytes - (len(self.loaded) - 1) * self.idle_bytes
 
     @property
@@ -50,7 +50,7 @@ class DeviceManager:
         return sum(model.weight_bytes for model in self.loaded)
 
     def measure(self, device: str, free_bytes: Callable[[], int]) -> int | None:
-        """The capacity that a claim would find. None while another process has the device."""
+        """Gives the capacity that a claim would find, or None while another process has the device."""
         if self._locked:
             return self.capacity
         import filelock
@@ -83,7 +83,7 @@ class DeviceManager:
         return weight_bytes <= WEIGHT_SHARE * self.capacity
 
     def admit(self, model: LoadedModel) -> None:
-        """The runner serves loaded models first, so whoever leaves here has no work waiting."""
+        """Loads a model, moving others out if need be. They have no work left, as loaded models go first."""
         is_new = model not in self.loaded
         partners = self.together if model in self.together else (model,)
         for other in [each for each in self.loaded if each not in partners]:
@@ -124,8 +124,5 @@ class DeviceManager:
 def _lock_of(device: str) -> "filelock.BaseFileLock":
     import filelock
 
-    return filelock.FileLock(Path(tempfile.gettempdir(), f"specvlm-{_user()}-{device}.lock"))
-
-
-def _user() -> str:
-    return str(os.getuid()) if hasattr(os, "getuid") else getpass.getuser()
+    user = os.getuid() if hasattr(os, "getuid") else getpass.getuser()
+    return filelock.FileLock(Path(tempfile.gettempdir(), f"specvlm-{user}-{device}.lock"))

@@ -1,4 +1,4 @@
-"""A dry run: the methods run against the cache, and each miss is counted and given a stand-in result."""
+"""Makes a dry run: the methods run against the cache, and each miss is counted and given a stand-in."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -25,29 +25,27 @@ CHARS_PER_TOKEN = 4
 
 class _UncheckedModels(Models):
     def check(self, request: Request) -> None:
-        """Asks no server."""
+        """Skips the check, since a dry run asks no server."""
 
     def _open(self, model: str, settings: Settings) -> Backend:
-        """Looking at a model must not move it to a newer commit."""
+        """Opens a model without refreshing it, since looking at it must not move it to a newer commit."""
         return super()._open(model, structs.replace(settings, refresh=()))
 
 
 class DryRun(Executor):
-    """It takes the executor's place. Its stand-in answers all differ, as if the pool never agreed."""
+    """A dry run takes the executor's place. Its stand-in answers all differ, as if the pool never agreed."""
 
     def __init__(self, models: Models, store: Store) -> None:
         super().__init__(_UncheckedModels(models.resources), store, Progress())
         self.models.opened = models.opened  # which may have read their configs already
         self.estimates: dict[tuple[str, str], CallEstimate] = defaultdict(CallEstimate)  # by stage and model
         self.problems: dict[str, SpecvlmError] = {}  # what would stop the run, by model
-        self._missing_images: dict[str, dict[ImageRef, None]] = defaultdict(
-            dict
-        )  # in each model's missing calls
+        self._missing_images: dict[str, dict[ImageRef, None]] = defaultdict(dict)  # in missing calls
         self._cached_images: dict[str, set[ImageRef]] = defaultdict(set)
         self._pairs: dict[str, str] = {}
 
     def forecasts(self, names: Iterable[str]) -> dict[str, Forecast]:
-        """Gives those of the models that run on this machine and have no problem."""
+        """Gives the forecasts of the models that run on this machine and have no problem."""
         found = {}
         for model in (each for each in names if each not in self.problems):
             images = [*self._cached_images[model].union(self._missing_images[model])]

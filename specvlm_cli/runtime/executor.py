@@ -33,7 +33,7 @@ class Executor:
         self._stage, self._hits = stage, Counter()
 
     def compute(self, calls: dict[str, Request]) -> None:
-        """The calls are one model's, by key. Those that another run is making are waited for."""
+        """Computes one model's calls, given by key, and waits for those that another run is making."""
         first = next(iter(calls.values()))
         backend = self.models[first.model]
         self.models.check(first)

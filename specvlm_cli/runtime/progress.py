@@ -10,7 +10,7 @@ TRUSTED_SECONDS = 300.0
 
 @dataclass
 class CallEstimate:
-    """Of one model's calls in one stage. Cost and seconds are for those to do."""
+    """This estimates one model's calls in one stage. Cost and seconds are for the calls still to do."""
 
     cached: int = 0
     to_do: int = 0
@@ -19,7 +19,7 @@ class CallEstimate:
 
 
 class Countdown:
-    """The time left is a forecast, corrected by the run's pace. Amounts of work are in forecast seconds."""
+    """Forecasts the time left, and corrects it by the run's pace. Work is measured in forecast seconds."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
@@ -35,7 +35,7 @@ class Countdown:
         self._to_do = sum(each.seconds for each in estimates.values()) / rows * rows_left
 
     def begin(self, stage: str, rows: int) -> None:
-        """Whatever the last stage did not need counts as done, since later rows will not need it either."""
+        """Starts a stage. What the last did not need counts as done, as later rows will skip it too."""
         self._spend(self._stage_to_do)
         own = (each.seconds for (name, _), each in self._estimates.items() if name == stage)
         self._stage_to_do = sum(own) / self._rows * rows
@@ -62,7 +62,7 @@ class Countdown:
 
 
 class Progress:
-    """The executor tells it how a run is going. This one keeps quiet, and the command's write to stderr."""
+    """The executor reports to this class. It keeps quiet; the command's subclasses write to stderr."""
 
     def __init__(self) -> None:
         self.countdown = Countdown()

@@ -57,7 +57,7 @@ class Runner:
         return [run.outcome for run in runs]  # type: ignore[misc]
 
     def _look_up(self, runs: list["MethodRun[T]"]) -> None:
-        """One query serves all the runs. What the cache lacks goes to the scheduler."""
+        """Looks up all the runs' requests in one query. What the cache lacks goes to the scheduler."""
         keys = iter(self.cache.look_up([asked for run in runs for asked in run.asked]))
         for run in runs:
             run.keys = list(islice(keys, len(run.asked)))
@@ -67,7 +67,7 @@ class Runner:
 
 
 class MethodRun(Generic[T]):
-    """One row's method, paused at the requests that it last yielded."""
+    """Holds one row's method, paused at the requests that it last yielded."""
 
     def __init__(self, method: Calls[T]) -> None:
         self.asked: Sequence[Request | IfCached] = ()
@@ -77,7 +77,7 @@ class MethodRun(Generic[T]):
         self._started = False
 
     def advance(self, cache: CallCache) -> bool:
-        """Sends the method its results, or raises the first failure in it. It is true if it asks again."""
+        """Sends the method its results, or raises the first failure in it. Tells whether it asks again."""
         results = [key and cache.known[key] for key in self.keys]
         try:
             if failure := next((each for each in results if isinstance(each, RowError)), None):

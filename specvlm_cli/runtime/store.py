@@ -1,4 +1,4 @@
-"""The cache folder: model calls, kept for ever, and vision features, kept within a size limit.
+"""Manages the cache folder, which keeps model calls for ever and vision features within a size limit.
 
 format      the layout's version
 results/    JSON bytes under hashed keys, tagged with their model
@@ -45,7 +45,7 @@ class CacheUsage(NamedTuple):
 
 
 class _BytesOnly(diskcache.Disk):  # type: ignore[misc]
-    """The stock reader unpickles, which would run the code of whoever can write to the folder."""
+    """Reads only bytes. The stock reader unpickles, and so would run code from anyone who can write here."""
 
     def get(self, key: Any, raw: bool) -> Any:
         return key
@@ -64,14 +64,13 @@ class Store:
             raise UsageError(f"the cache's path {self.folder} holds a $VARIABLE; write it out, or use ~")
 
     def results(self, keys: Sequence[str]) -> dict[str, bytes]:
-        """One query for many keys, which is several times faster than diskcache's `get`."""
+        """Gives stored results by key. One query for many is several times faster than diskcache's `get`."""
         found: dict[str, bytes] = {}
         with self._explained():
             for start in range(0, len(keys), _KEYS_PER_QUERY):
                 some = keys[start : start + _KEYS_PER_QUERY]
-                query = (
-                    f"SELECT key, value FROM Cache WHERE mode = ? AND key IN ({','.join('?' * len(some))})"
-                )
+                slots = ",".join("?" * len(some))
+                query = f"SELECT key, value FROM Cache WHERE mode = ? AND key IN ({slots})"
                 found.update(self._reader.execute(query, (diskcache.core.MODE_RAW, *some)))
         return found
 
@@ -83,7 +82,7 @@ class Store:
     def add_unless_held(
         self, model: str, results: Mapping[str, bytes], replacing: Collection[str]
     ) -> dict[str, bytes]:
-        """Gives the results that another run has stored first, which stay."""
+        """Stores results, and gives those that another run stored first, which stay unless in `replacing`."""
         with self._explained(), self._results.transact(retry=True):
             held = self.results([key for key in results if key not in replacing])
             self.add_results(model, {key: value for key, value in results.items() if key not in held})
@@ -99,7 +98,7 @@ class Store:
             yield own
 
     def recall(self, *subject: object) -> Any:
-        """A fact that was slow to learn, such as a checkpoint's hash, or None."""
+        """Gives a noted fact that was slow to learn, such as a checkpoint's hash, or None."""
         key = key_of(*subject)
         with self._explained():
             return orjson.loads(self.results([key]).get(key, b"null"))
@@ -117,7 +116,7 @@ class Store:
             return key in self._features
 
     def add_features(self, model: str, key: str, content: bytes) -> None:
-        """Evicts just enough of the least recently used. diskcache's own culling takes ten at a time."""
+        """Stores features and evicts just enough of the least recently used; diskcache would evict ten."""
         if len(content) > self.feature_bytes:
             return
         with self._explained("features"):
@@ -135,9 +134,8 @@ class Store:
         found: list[CacheUsage] = []
         for kind in self._kinds():
             with self._explained(kind):
-                found += (
-                    CacheUsage(model, kind, *counts) for model, *counts in _query(self._part(kind), query)
-                )
+                rows = _query(self._part(kind), query)
+                found += (CacheUsage(model, kind, *counts) for model, *counts in rows)
         return sorted(found)
 
     def prune(self, models: Sequence[str] = (), older_than_seconds: float = 0) -> int:
@@ -156,11 +154,10 @@ class Store:
                 opened.close()
 
     def _kinds(self) -> list[str]:
-        """Those that exist, so that looking at a cache makes none."""
+        """Gives the parts of the cache that exist, so that looking at a cache creates none."""
         self._check_format()
-        return [
-            kind for kind in ("results", "features") if (self.folder / kind / diskcache.core.DBNAME).exists()
-        ]
+        kinds = ("results", "features")
+        return [kind for kind in kinds if (self.folder / kind / diskcache.core.DBNAME).exists()]
 
     def _part(self, kind: str) -> diskcache.Cache:
         return self._results if kind == "results" else self._features
@@ -168,21 +165,19 @@ class Store:
     @cached_property
     def _results(self) -> diskcache.Cache:
         # Even a long reply stays inside SQLite, where a write is atomic.
-        return self._open("results", eviction_policy="none", cull_limit=0, disk_min_file_size=1 << 29)
+        return self._open("results", eviction_policy="none", disk_min_file_size=1 << 29)
 
     @cached_property
     def _features(self) -> diskcache.Cache:
         # Only what lies in files counts toward diskcache's size.
-        return self._open(
-            "features", eviction_policy="least-recently-used", cull_limit=0, disk_min_file_size=0
-        )
+        return self._open("features", eviction_policy="least-recently-used", disk_min_file_size=0)
 
     @cached_property
     def _reader(self) -> sqlite3.Connection:
         return _connect(self._results)
 
     def _check_format(self) -> bool:
-        """False for a cache not yet begun."""
+        """Refuses a cache in another format, and tells whether this one has been begun."""
         marker = self.folder / "format"
         version = marker.read_text(errors="replace").strip() if marker.exists() else ""
         if version not in ("", str(FORMAT)):
@@ -201,7 +196,7 @@ class Store:
                 "%s is on a network file system, where SQLite breaks; use a local --cache", self.folder
             )
         (self.folder / name).mkdir(mode=0o700, exist_ok=True)
-        return diskcache.Cache(self.folder / name, disk=_BytesOnly, **_LITTLE_MEMORY, **options)
+        return diskcache.Cache(self.folder / name, disk=_BytesOnly, cull_limit=0, **_LITTLE_MEMORY, **options)
 
     @contextmanager
     def _explained(self, kind: str = "results") -> Iterator[None]:

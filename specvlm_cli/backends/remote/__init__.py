@@ -1,1 +1,1 @@
-"""Models behind an HTTP server."""
+"""Runs models that are behind an HTTP server."""

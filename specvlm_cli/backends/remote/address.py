@@ -1,4 +1,4 @@
-"""Where a served model is, and which key may go there."""
+"""Works out where a served model is, and which API key may be sent there."""
 
 import os
 import re
@@ -54,12 +54,8 @@ def _split_login(url: str, origin: str) -> tuple[str, str]:
         is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         is_valid = False
-    if (
-        not is_valid
-        or not re.fullmatch(r"[^\s?#]+", url.strip())
-        or "@" in parts.path
-        or not url.isprintable()
-    ):
+    is_plain = re.fullmatch(r"[^\s?#]+", url.strip()) and url.isprintable()
+    if not is_valid or not is_plain or "@" in parts.path:
         raise UsageError(f"{origin} must be like http://HOST:8000/v1, with no ? or # part")
     login, _, host = parts.netloc.rpartition("@")
     return f"{parts.scheme}://{host}{parts.path.rstrip('/').removesuffix('/chat/completions')}", login

@@ -1,4 +1,4 @@
-"""What models on a named server share: their key in the cache, their check, and their images."""
+"""Holds what all models on a named server share: their cache key, their check, and how images are sent."""
 
 import logging
 import os
@@ -42,7 +42,7 @@ class RemoteBackend(Backend):
 
     @abstractmethod
     def answer(self, requests: Sequence[Request]) -> Iterable[Outcome]:
-        """As `dispatcher.Answer`."""
+        """Answers one request, or all the scores that follow one prompt. Many threads call it at once."""
 
     def identity(self) -> Mapping[str, object]:
         return {

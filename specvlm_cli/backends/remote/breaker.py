@@ -1,4 +1,4 @@
-"""Tells requests that fail from a model that fails, by a trial that any working model can pass."""
+"""Tells failing requests apart from a failing model, by a trial that any working model can pass."""
 
 from collections.abc import Callable
 from threading import Lock
@@ -12,7 +12,7 @@ MOST_LOST = 20  # requests, of a model that has answered nothing but trials
 
 
 class Breaker:
-    """`trial` asks something easy in the manner of the given request. It raises if that fails too."""
+    """Stops a run whose model is down. `trial` asks something easy like the given request, or raises."""
 
     def __init__(self, trial: Callable[[Json], None]) -> None:
         self.has_answered = False

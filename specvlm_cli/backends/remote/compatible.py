@@ -1,4 +1,4 @@
-"""`openai:NAME[@BASE_URL]`: any server with OpenAI's chat endpoint. It can write, but not rate given text."""
+"""Runs `openai:NAME[@BASE_URL]` on any server with OpenAI's chat endpoint. It cannot rate given text."""
 
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -6,9 +6,9 @@ from functools import partial
 from specvlm_cli.backends.remote.backend import RemoteBackend
 from specvlm_cli.backends.remote.dispatcher import Outcome, one_by_one
 from specvlm_cli.backends.remote.replies import reply_of
-from specvlm_cli.backends.remote.wire import Json, messages, text_of
+from specvlm_cli.backends.remote.wire import Json, extended, messages, text_of
 from specvlm_cli.errors import ContextError, RowError, UsageError
-from specvlm_cli.requests import Chat, Generate, Message, Reply, Request, Result
+from specvlm_cli.requests import Chat, Generate, Reply, Request, Result
 from specvlm_cli.requests.backend import Backend
 
 SMALLEST_CONTEXT = 256
@@ -46,7 +46,7 @@ class OpenAIBackend(RemoteBackend):
         if chat[-1].role == "assistant":  # the endpoint cannot go on from it, so the model is to repeat it
             chat, start = chat[:-1], text_of(chat[-1])
         if start:
-            chat = _extended(chat, _BEGIN_WITH + start)
+            chat = extended(chat, _BEGIN_WITH + start)
         body = {"messages": messages(chat, self.image_url), **self._fields(request)}
         reply = self.server.complete(body, partial(reply_of, self.model))
         if _may_be_cut(request.chat, reply):
@@ -60,13 +60,11 @@ class OpenAIBackend(RemoteBackend):
         return reply
 
     def _require_whole(self, chat: Chat, body: Json, reply: Reply) -> None:
-        """Ollama drops the start of a prompt that is too long. Then a longer one counts no more tokens."""
-        longer = {
-            "messages": messages(_extended(chat, _PADDING), self.image_url),
-            "max_completion_tokens": 16,
-        }
+        """Raises if a longer prompt counts no more tokens, as when Ollama drops a long prompt's start."""
+        padded = messages(extended(chat, _PADDING), self.image_url)
+        longer = body | {"messages": padded, "max_completion_tokens": 16}
         try:
-            counts = self.server.complete(body | longer, lambda completion: completion.counts)
+            counts = self.server.complete(longer, lambda completion: completion.counts)
         except RowError:  # a server that refuses the longer one does not cut
             return
         self.server.unstored.put(counts)
@@ -80,7 +78,7 @@ class OpenAIBackend(RemoteBackend):
             raise ContextError(problem)
 
     def _fields(self, request: Generate) -> Json:
-        """Only those in use, since servers refuse what they do not know, even as null."""
+        """Gives only the fields in use, since servers refuse what they do not know, even as null."""
         fields: Json = {"max_completion_tokens": request.max_tokens, "temperature": request.temperature}
         if request.temperature:
             fields |= {"seed": request.seed} | ({"top_p": request.top_p} if request.top_p < 1 else {})
@@ -97,12 +95,8 @@ class OpenAIBackend(RemoteBackend):
         )
 
 
-def _extended(chat: Chat, text: str) -> Chat:
-    return (*chat[:-1], Message(chat[-1].role, (*chat[-1].parts, text)))
-
-
 def _may_be_cut(chat: Chat, result: Result) -> bool:
-    """Whether the server counted too few tokens for the text, or just as many as a usual context holds."""
+    """Tells whether the server counted too few tokens for the text, or as many as a usual context holds."""
     tokens, chars = result.input_tokens, sum(len(text_of(message)) for message in chat)
     fills_context = any(abs(tokens - context) <= SLACK_TOKENS for context in USUAL_CONTEXTS)
     return fills_context or SMALLEST_CONTEXT <= tokens < chars / MOST_CHARS_PER_TOKEN

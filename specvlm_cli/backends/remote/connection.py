@@ -1,4 +1,4 @@
-"""Single attempts through the official client, each with a deadline, and with no secret in what returns."""
+"""Makes single attempts through the official client, each with a deadline, and masks secrets in replies."""
 
 import base64
 import time
@@ -29,7 +29,7 @@ class _Envelope(msgspec.Struct):
 
 
 class _TimedBody(httpx2.SyncByteStream):
-    """The client's timeout is for each read, which a server can put off for ever with spaces."""
+    """Enforces a deadline. The client times only each read, which a server can put off with spaces."""
 
     def __init__(self, body: Any, deadline: float) -> None:
         self._body, self._deadline = body, deadline
@@ -53,7 +53,7 @@ def _keep_to_deadline(response: httpx2.Response) -> None:
 
 
 class Connection:
-    """Safe to use from many threads. With a `socket`, the URL's host is only a name."""
+    """A connection is safe to use from many threads. With a `socket`, the URL's host is only a name."""
 
     def __init__(self, model: str, address: Address, socket: Path | None = None) -> None:
         self.model, self.address = model, address
@@ -77,14 +77,13 @@ class Connection:
         # The client also takes an organization, a project and custom headers from the environment.
         withheld = () if address.key_variable else set(self._client.default_headers) - {"Content-Type"}
         self._headers: dict[str, Any] = dict.fromkeys(withheld, openai.omit)
-        self._headers["Authorization"] = (
-            f"Basic {basic}" if login else f"Bearer {key}" if key else openai.omit
-        )
+        bearer = f"Bearer {key}" if key else openai.omit
+        self._headers["Authorization"] = f"Basic {basic}" if login else bearer
 
     def send(
         self, path: str, body: Json | None, form: type[T], seconds: float, headers: Mapping[str, str] = {}
     ) -> T:
-        """A path with a leading slash starts beside the base URL's /v1. With no body, it is a GET."""
+        """Posts the body, or sends a GET if there is none. A path with a leading slash starts beside /v1."""
         base = self.address.url
         url = base.removesuffix("/v1") + path if path.startswith("/") else f"{base}/{path}"
         content = self._masked(self._content(url, body, seconds, headers), SECRET_CHARS) or "null"
@@ -106,9 +105,8 @@ class Connection:
             content: bytes = send(url, cast_to=bytes, options=options)
             return content.decode(errors="replace")
         except openai.APIStatusError as error:
-            raise Fault.of(
-                error.status_code, error.response.text, error.response.headers, self._masked
-            ) from None
+            response = error.response
+            raise Fault.of(error.status_code, response.text, response.headers, self._masked) from None
         except (openai.APIConnectionError, httpx2.HTTPError) as error:
             cause = error if isinstance(error, httpx2.HTTPError) else error.__cause__ or error
             if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout):

@@ -1,4 +1,4 @@
-"""Which of our request fields a server takes. It is learnt from the server's refusals."""
+"""Learns from a server's refusals which of our request fields it takes."""
 
 import re
 
@@ -27,11 +27,11 @@ class Dialect:
         refused = self.refusals | suspected
         if {(name, None) for name in LIMITS} <= refused:  # two threads learnt different things
             refused -= {(LIMITS[1], None)}
-        return {name: value for name, value in body.items() if not _is_refused(name, value, refused)}
+        return {name: value for name, value in body.items() if _refusal(name, value) not in refused}
 
 
 def refusal_in(fault: Fault, sent: Json) -> Refusal | None:
-    """The field that the request could do without. A value out of range is the user's to change."""
+    """Gives the refused field if the request can do without it. A value out of range is the user's to fix."""
     if fault.status not in (400, 422) or fault.is_too_long:
         return None
     named = re.findall(r"\w+", fault.message)
@@ -46,9 +46,5 @@ def refusal_in(fault: Fault, sent: Json) -> Refusal | None:
 
 
 def _refusal(name: str, value: object) -> Refusal:
-    """Refusing one temperature says nothing of another."""
+    """Pairs temperature and top_p with their value, since refusing one value says nothing of another."""
     return name, value if name in ("temperature", "top_p") else None
-
-
-def _is_refused(name: str, value: object, refused: set[Refusal]) -> bool:
-    return name in (*LIMITS, *SAMPLING) and _refusal(name, value) in refused

@@ -44,7 +44,7 @@ class Dispatcher:
         self._finished: SimpleQueue[tuple[Batch, Exception | None]] = SimpleQueue()
 
     def run(self, requests: Sequence[Request]) -> Generator[Batch]:
-        """Before a failure or --max-cost stops it, it collects the replies under way: they are paid for."""
+        """Yields outcomes. A failure or --max-cost first waits for replies under way, which are paid for."""
         waiting, in_flight, started = iter(_grouped(requests)), 0, time.monotonic()
         breaker = self._server.breaker
         while True:
@@ -58,9 +58,8 @@ class Dispatcher:
                 return
             finished = []
             with suppress(Empty):
-                finished += [
-                    self._finished.get(timeout=FIRST_WAVE_SECONDS) for _ in range(self._finished.qsize() or 1)
-                ]
+                count = self._finished.qsize() or 1
+                finished += [self._finished.get(timeout=FIRST_WAVE_SECONDS) for _ in range(count)]
             if not finished:
                 self._server.require_alive()  # a vLLM whose engine is gone may hold its requests open
                 continue
@@ -83,9 +82,7 @@ class Dispatcher:
             done = dict.fromkeys(group, error) | done
         except Exception as error:  # `run` raises it in the main thread
             fatal = error
-        batch: Batch = [
-            (each, end.detached() if isinstance(end, RowError) else end) for each, end in done.items()
-        ]
+        batch = [(each, end.detached() if isinstance(end, RowError) else end) for each, end in done.items()]
         self._finished.put((batch, fatal))
 
     def _exhausts_budget(self, batches: Iterable[Batch]) -> bool:
@@ -95,14 +92,14 @@ class Dispatcher:
         return self._backend.is_over_budget(cost + ROUNDING)
 
     def _count_unstored(self) -> None:
-        """The runner counts only results."""
+        """Counts tokens that were paid for but gave no result, since the runner counts only results."""
         while not self._server.unstored.empty():
             tokens = self._server.unstored.get()
             self._backend.resources.stats.add_usage(*tokens, self._backend.options.cost(*tokens))
 
 
 def _grouped(requests: Sequence[Request]) -> list[list[Request]]:
-    """An image's requests follow each other, so that we encode it once and the server still has it."""
+    """Groups requests by image, then by prompt, so we encode an image once and the server still has it."""
     by_image: dict[ImageRef | None, dict[object, list[Request]]] = defaultdict(lambda: defaultdict(list))
     for request in requests:
         prompt = (request.chat, request.place, request.brief) if isinstance(request, Score) else request

@@ -1,4 +1,4 @@
-"""One failed attempt, read from any provider's form of error, and what it means for the run."""
+"""Reads a failed attempt from any provider's form of error, and decides what it means for the run."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -40,7 +40,7 @@ class Fault(Exception):
 
     @classmethod
     def of(cls, status: int, body: str, headers: Mapping[str, str], masked: Callable[[str], str]) -> Self:
-        """The error may be in an array, under `error` or at the top. In a 200, its `code` is the status."""
+        """Reads an error from an array, from `error` or from the top. In a 200, its `code` is the status."""
         error: Any = body
         with suppress(msgspec.DecodeError):
             error = msgspec.json.decode(body)
@@ -50,14 +50,8 @@ class Fault(Exception):
         if status == 200:
             status = int(code) if (code := str(fields.get("code"))).isdecimal() else 500
         message = str(fields.get("message") or fields.get("detail") or error)
-        return cls(
-            status,
-            quoted(masked(message)),
-            message[:QUOTED_CHARS],
-            body,
-            fields.get("param"),
-            _delay(body, headers),
-        )
+        said = quoted(masked(message))
+        return cls(status, said, message[:QUOTED_CHARS], body, fields.get("param"), _delay(body, headers))
 
     @property
     def is_too_long(self) -> bool:
@@ -72,7 +66,7 @@ class Fault(Exception):
 
     @property
     def is_ambiguous(self) -> bool:
-        """Whether it may be the server's doing or this request's. OpenRouter moderates with a 403."""
+        """Tells whether it could be the server's doing or the request's. OpenRouter moderates with 403."""
         return self.status in (DROPPED, TIMED_OUT, 403, 502, 503, 504, 524, 529)
 
     def told_of(self, model: str) -> str:
@@ -84,7 +78,7 @@ class Fault(Exception):
         }.get(self.status, f"{model} answered {self.status} ({self.said})")
 
     def explained(self, model: str, address: Address) -> SpecvlmError:
-        """An ambiguous one is taken as the server's."""
+        """Gives the error to show the user, with its remedy. An ambiguous fault is blamed on the server."""
         status, told = self.status, self.told_of(model)
         if status == TIMED_OUT:
             return RunError(f"{told}; check {address.url}, or raise the model's timeout; {RESUME}")
@@ -94,9 +88,8 @@ class Fault(Exception):
             variable = address.key_variable
             remedy = f"set {variable} to a valid key" if variable else "name it with --pool to send it a key"
             return RunError(f"{told}; {remedy}")
-        if status == 402 or (
-            status in (400, 429) and _SPENT.search(self.message if status == 400 else self.body)
-        ):
+        is_spent = status in (400, 429) and _SPENT.search(self.message if status == 400 else self.body)
+        if status == 402 or is_spent:
             return RunError(f"{told}; the quota is spent, and once it is renewed {RESUME}")
         if status == 429:
             return RunError(f"{told}; wait or lower --concurrency, and {RESUME}")

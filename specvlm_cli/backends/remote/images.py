@@ -1,4 +1,4 @@
-"""Images as data URLs: as sharp as a server's limits allow, without metadata, and never inflated."""
+"""Encodes images as data URLs: as sharp as a server's limits allow, without metadata, and never inflated."""
 
 import base64
 import io
@@ -41,7 +41,7 @@ def once_per_image(data_url: Callable[[ImageRef], str]) -> Callable[[ImageRef], 
 
 
 def limited_url(image: ImageRef, least: int | None, most: int | None, limits: Limits) -> str:
-    """PNG, which keeps small print sharp, unless that is over the limit or the size of the original JPEG."""
+    """Prefers PNG, which keeps small print sharp, unless it exceeds the limit or the original JPEG's size."""
     size = image.stated_size
     is_enlarged = least is not None and math.prod(size) < least
     is_whole = not is_enlarged and math.prod(size) <= (most or math.inf) and max(size) <= limits.side
@@ -65,7 +65,7 @@ def limited_url(image: ImageRef, least: int | None, most: int | None, limits: Li
 
 
 def lossless_url(image: ImageRef, fitted: Callable[[ImageRef], Image.Image] | None) -> str:
-    """The very pixels that the local engine would see. With no `fitted`, they are the image's own."""
+    """Encodes the very pixels that the local engine would see. With no `fitted`, they are the image's own."""
     if not fitted and (content := _plain_jpeg(image)):
         return _url("jpeg", _without_metadata(content))
     bitmap = fitted(image) if fitted else image.load_once(None)

@@ -1,4 +1,4 @@
-"""Reads a chat completion as a reply, and knows one that should not be, or have been, stored."""
+"""Reads a chat completion as a reply, and recognizes replies that do not belong in the cache."""
 
 import re
 
@@ -14,7 +14,7 @@ TERSE_WORDS, PHRASE_WORDS = 3, 12
 
 
 def reply_of(model: str, completion: Completion, may_be_empty: bool = False) -> Reply:
-    """Reasoning that the server took out goes back into think tags."""
+    """Gives a completion's reply. Reasoning that the server took out goes back into think tags."""
     choice = completion.choices[0]
     text, thought, truncated = choice.message.text, choice.message.thought, choice.is_cut_off
     if choice.message.refusal or choice.is_filtered:
@@ -25,18 +25,12 @@ def reply_of(model: str, completion: Completion, may_be_empty: bool = False) -> 
         raise RowError(f"{model} sent a reply with no text; run again")
     if thought:
         text = f"<think>{thought}" + ("" if truncated and not text else f"</think>{text}")
-    input_tokens, output_tokens = completion.counts
-    return Reply(
-        without_breaks(text),
-        truncated,
-        ended_well=True,
-        input_tokens=input_tokens,
-        output_tokens=output_tokens,
-    )
+    read, written = completion.counts
+    return Reply(without_breaks(text), truncated, ended_well=True, input_tokens=read, output_tokens=written)
 
 
 def looks_broken_off(request: Request, reply: Reply) -> bool:
-    """Version 0.1 kept no finish_reason, so its replies are judged by their text."""
+    """Judges by its text whether a stored reply was broken off, since version 0.1 kept no finish_reason."""
     if reply.ended_well or reply.truncated:
         return False
     text = reply.text.rpartition("</think>")[2].strip()
@@ -45,6 +39,5 @@ def looks_broken_off(request: Request, reply: Reply) -> bool:
     if _MARKED_ANSWER.search(text) or not _OPEN_END.match(text[-1]):
         return False
     asks_for_mark = any("\\boxed" in text_of(message) for message in request.chat)
-    return len(text.split()) > (TERSE_WORDS if asks_for_mark else PHRASE_WORDS) or bool(
-        _DANGLING.search(text)
-    )
+    most_words = TERSE_WORDS if asks_for_mark else PHRASE_WORDS
+    return len(text.split()) > most_words or bool(_DANGLING.search(text))

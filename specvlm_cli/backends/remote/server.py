@@ -1,4 +1,4 @@
-"""One model's server: retries what may pass, and tells a failing request from a failing server."""
+"""Talks to one model's server: retries what may pass, and tells a failing request from a failing server."""
 
 import logging
 import random
@@ -29,6 +29,7 @@ _TRIAL_FIELDS = (*LIMITS, "reasoning_effort", "chat_template_kwargs")
 
 T = TypeVar("T")
 Attempt = Callable[[float], T]  # given the seconds that are left
+Reader = Callable[[Completion], T]
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +43,7 @@ class _Listing(msgspec.Struct):
 
 
 class Server:
-    """Safe to use from many threads. `require_alive` may know why a server has failed, and raise that."""
+    """A server is safe to use from many threads. `require_alive` raises if it knows why the server failed."""
 
     def __init__(
         self, connection: Connection, timeout: float, require_alive: Callable[[], None] = lambda: None
@@ -56,7 +57,7 @@ class Server:
         self._said: set[str] = set()
 
     def models(self) -> list[str] | None:
-        """Empty if the server keeps no list. None if it refuses the key, as Anthropic does a valid one."""
+        """Lists the server's models, if any. A refused key gives None; Anthropic refuses valid ones."""
         try:
             return [each.id for each in self._connection.send("models", None, _Listing, LISTING_SECONDS).data]
         except Fault as fault:
@@ -67,7 +68,7 @@ class Server:
             return []
 
     def offered(self, path: str, body: Json, form: type[T]) -> T | None:
-        """At an endpoint that the server may not have. Only a busy server is asked again."""
+        """Asks an endpoint that the server may lack, and gives None if so. Only a busy server is retried."""
 
         def attempt(seconds: float) -> T | None:
             try:
@@ -81,18 +82,18 @@ class Server:
         return self._unguarded(attempt)
 
     def look_up(self, path: str, body: Json, form: type[T]) -> T:
-        """At an endpoint that runs no model."""
+        """Asks an endpoint that runs no model, such as the tokenizer's."""
         return self._unguarded(partial(self._connection.send, path, body, form))
 
     def complete(
         self,
         body: Json,
-        read: Callable[[Completion], T],
+        read: Reader[T],
         path: str = CHAT,
         extra_seconds: float = 0,
         headers: Mapping[str, str] = {},
     ) -> T:
-        """`read` raises RowError for a reply that is of no use."""
+        """Runs the model and passes its reply to `read`, which raises RowError for one that is of no use."""
         try:
             attempt = partial(self._completed, path, body, read, headers)
             result = self._guarded(attempt, body, self.timeout + extra_seconds)
@@ -104,7 +105,7 @@ class Server:
         return result
 
     def try_out(self, like: Json) -> None:
-        """A request that any working model answers: with an image and the settings of the one given."""
+        """Asks what any working model can answer, with the settings of `like`, and an image if it has one."""
 
         def read(completion: Completion) -> tuple[int, int]:
             if LIMITS[0] in like:
@@ -113,9 +114,8 @@ class Server:
 
         parts = [image_part(blank_url()), {"type": "text", "text": "What colour is this?"}]
         asked = [{"role": "user", "content": parts if shows_images(like) else "Say hello."}]
-        body = {"messages": asked, LIMITS[0]: 16} | {
-            name: like[name] for name in _TRIAL_FIELDS if name in like
-        }
+        settings = {name: like[name] for name in _TRIAL_FIELDS if name in like}
+        body = {"messages": asked, LIMITS[0]: 16} | settings
         self.unstored.put(self._unguarded(partial(self._completed, CHAT, body, read, {})))
 
     def say_once(self, notice: str) -> None:
@@ -155,7 +155,7 @@ class Server:
             raise RowError(f"{fault.told_of(self.model)}, though it answers other requests{remedy}") from None
 
     def _persist(self, attempt: Attempt[T], seconds: float) -> T:
-        """`seconds` are for all attempts and the waits between them."""
+        """Retries while a fault may pass. `seconds` covers all attempts and the waits between them."""
         deadline, retries = time.monotonic() + seconds, 0
         while True:
             try:
@@ -166,11 +166,8 @@ class Server:
                 self.require_alive()
                 backoff = FIRST_DELAY * 2**retries * random.uniform(0.75, 1)
                 delay = backoff if fault.delay is None else max(0, fault.delay)
-                if (
-                    fault.is_final
-                    or retries == RETRIES
-                    or delay > min(LONGEST_DELAY, deadline - time.monotonic())
-                ):
+                longest = min(LONGEST_DELAY, deadline - time.monotonic())
+                if fault.is_final or retries == RETRIES or delay > longest:
                     raise
                 trouble = "is limiting our rate" if fault.status == 429 else "failed to answer"
                 self.say_once(f"{self.model} {trouble}; waiting, then trying again")
@@ -178,12 +175,7 @@ class Server:
             retries += 1
 
     def _completed(
-        self,
-        path: str,
-        body: Json,
-        read: Callable[[Completion], T],
-        headers: Mapping[str, str],
-        seconds: float,
+        self, path: str, body: Json, read: Reader[T], headers: Mapping[str, str], seconds: float
     ) -> T:
         completion = self._send(path, {"model": self._connection.address.name, **body}, seconds, headers)
         try:
@@ -195,15 +187,13 @@ class Server:
             raise
 
     def _send(self, path: str, body: Json, seconds: float, headers: Mapping[str, str]) -> Completion:
-        """A field counts as refused only once the request has gone through without it."""
+        """Resends without each field the server objects to. It counts as refused only once that succeeds."""
         suspected: set[Refusal] = set()
         deadline = time.monotonic() + seconds
         while True:
-            sent = self._dialect.adapted(body, suspected)
+            sent, left = self._dialect.adapted(body, suspected), deadline - time.monotonic()
             try:
-                completion = self._connection.send(
-                    path, sent, Completion, deadline - time.monotonic(), headers
-                )
+                completion = self._connection.send(path, sent, Completion, left, headers)
                 break
             except Fault as fault:
                 if not (refusal := refusal_in(fault, sent)) or refusal in suspected:

@@ -1,4 +1,4 @@
-"""The chat endpoint's JSON: the messages that go out, and the parts of a reply that we read."""
+"""Defines the chat endpoint's JSON: the messages that go out, and the parts of a reply that we read."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -11,7 +11,6 @@ from specvlm_cli.data.images import ImageRef
 from specvlm_cli.requests import Chat, Message, Tokens
 
 Json = dict[str, Any]
-
 ImageUrl = Callable[[ImageRef], Json]
 
 CUT_OFF = ("length", "model_length", "max_tokens")  # as `finish_reason`
@@ -79,7 +78,7 @@ class Choice(Struct):
 
     @property
     def is_broken(self) -> bool:
-        """As after `abort` or `error`, which come with status 200 and the text so far."""
+        """Tells whether it ended badly, as on `abort` or `error`, which bring a 200 and the text so far."""
         return not self.is_filtered and str(self.finish_reason).lower() not in (*ENDED, *CUT_OFF)
 
     @property
@@ -107,7 +106,7 @@ class Completion(Struct):
 
     @property
     def counts(self) -> tuple[int, int]:
-        """Gemini bills its thinking as output, and shows it only in the total."""
+        """Gives the input and output tokens. Gemini bills thinking as output, but only its total shows it."""
         usage = self.usage or Counts()
         prompt = usage.prompt_tokens or 0
         return prompt, max(usage.completion_tokens or 0, (usage.total_tokens or 0) - prompt)
@@ -117,12 +116,16 @@ def messages(chat: Chat, image_url: ImageUrl) -> list[Json]:
     return [{"role": message.role, "content": _content(message, image_url)} for message in chat]
 
 
+def extended(chat: Chat, text: str) -> Chat:
+    return (*chat[:-1], Message(chat[-1].role, (*chat[-1].parts, text)))
+
+
 def image_part(url: str) -> Json:
     return {"type": "image_url", "image_url": {"url": url}}
 
 
 def shows_images(body: Json) -> bool:
-    """Only a message with an image has a list of parts."""
+    """Tells whether a request has an image. Only a message with an image has a list of parts."""
     in_chat = any(isinstance(message["content"], list) for message in body.get("messages", ()))
     return in_chat or bool(body.get("content_parts"))
 
@@ -140,7 +143,7 @@ def with_breaks(text: str) -> str:
 
 
 def without_breaks(text: str) -> str:
-    """For a reply that quotes its prompt."""
+    """Removes the invisible breaks from a reply that quotes its prompt."""
     return re.sub(rf"(?<=[<\[]){_BREAK}", "", text)
 
 
@@ -156,7 +159,7 @@ def _content(message: Message, image_url: ImageUrl) -> str | list[Json]:
 
 
 def _parts(message: Message, image_url: ImageUrl) -> Iterator[Json]:
-    """Neighbouring texts go as one, since servers put line breaks between parts."""
+    """Gives a message's parts. Neighbouring texts go as one, since servers put line breaks between parts."""
     for are_images, run in groupby(message.parts, key=lambda part: isinstance(part, ImageRef)):
         if are_images:
             images = (part for part in run if isinstance(part, ImageRef))

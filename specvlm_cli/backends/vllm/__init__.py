@@ -1,1 +1,1 @@
-"""vLLM: a server that the user names, or one that specvlm starts and stops itself."""
+"""Runs models on vLLM, on a server that the user names or one that specvlm starts and stops itself."""

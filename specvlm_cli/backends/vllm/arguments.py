@@ -1,4 +1,4 @@
-"""What a model's `vllm_args` mean to us. They are passed on as they are."""
+"""Reads what we need to know from a model's `vllm_args`, which are passed on as they are."""
 
 import re
 from collections.abc import Sequence
@@ -38,23 +38,20 @@ class Arguments:
     def __init__(self, model: str, given: Sequence[str]) -> None:
         self.given = list(given)
         self._values: dict[str, list[str]] = {}
+        subject = f"the vllm_args of {model}"
         for word in given:
             if re.match(r"--?[A-Za-z]", word):
                 flag, equals, value = word.partition("=")
                 flag = _ALIASES.get(flag, flag.replace("_", "-"))
                 values = self._values[flag] = [value] if equals else []
                 if " " in flag:
-                    raise UsageError(
-                        f"the vllm_args of {model} must list {flag.split()[0]} and its value apart"
-                    )
+                    raise UsageError(f"{subject} must list {flag.split()[0]} and its value apart")
                 if flag[:2] == "--" and any(each != flag and each.startswith(flag) for each in _READ_BY_US):
-                    raise UsageError(f"the vllm_args of {model} must spell {flag} out")
+                    raise UsageError(f"{subject} must spell {flag} out")
                 if _OURS.fullmatch(flag):
-                    raise UsageError(
-                        f"the vllm_args of {model} may not hold {flag}; serve it yourself for that"
-                    )
+                    raise UsageError(f"{subject} may not hold {flag}; serve it yourself for that")
             elif not self._values:
-                raise UsageError(f"the vllm_args of {model} must start with a flag, not {word}")
+                raise UsageError(f"{subject} must start with a flag, not {word}")
             else:
                 values.append(word)
 
@@ -64,7 +61,7 @@ class Arguments:
 
     @property
     def cards(self) -> int:
-        """How many share one copy of the weights."""
+        """Counts the cards that share one copy of the weights."""
         return self._count("--tensor-parallel-size") * self._count("--pipeline-parallel-size")
 
     @property
@@ -81,6 +78,6 @@ class Arguments:
         return backend == ["ray"] or any(map(_OTHER_HOSTS.fullmatch, self._values))
 
     def _count(self, flag: str) -> int:
-        """vLLM itself refuses what is no number."""
+        """Gives a flag's number, or else 1. vLLM itself refuses a value that is no number."""
         value = "".join(self._values.get(flag, ()))
         return max(1, int(value)) if value.isdecimal() else 1

@@ -8,7 +8,7 @@ from specvlm_cli.backends.families import Family, Glm
 from specvlm_cli.backends.prompting import SLOT, shared_length, space_after
 from specvlm_cli.backends.remote.dispatcher import Outcome, one_by_one
 from specvlm_cli.backends.remote.replies import reply_of
-from specvlm_cli.backends.remote.wire import Completion, ImageUrl, Json, messages, text_of
+from specvlm_cli.backends.remote.wire import Completion, ImageUrl, Json, extended, messages, text_of
 from specvlm_cli.backends.thinking import SWITCH
 from specvlm_cli.backends.vllm import reading
 from specvlm_cli.errors import ContextError, RowError, RunError
@@ -31,16 +31,11 @@ if TYPE_CHECKING:
 
 OPENINGS_KEPT = 256
 
-# Unset, these would take the checkpoint's values.
-_PLAIN_SAMPLING = {
-    "top_k": -1,
-    "min_p": 0,
-    "repetition_penalty": 1,
-    "presence_penalty": 0,
-    "frequency_penalty": 0,
-}
+# Unset, these sampling fields would take the checkpoint's values.
+_NEUTRAL = {"top_k": -1, "min_p": 0, "repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
 _CONTINUE = {"continue_final_message": True, "add_generation_prompt": False}
 _READ_ONLY = {"return_token_ids": True, "max_completion_tokens": 1}
+_READ_OPEN_TURN = _CONTINUE | _READ_ONLY
 _GLM_BOX = Glm.answer_opening
 _ASKED = (user("Say something."),)
 _PROBE = f'Zoom to [120, 3456]: naïve 图表 {{"x": 7.5%}}\n<tool_call>{_GLM_BOX}'
@@ -76,7 +71,7 @@ class ChatEndpoint:
 
     @cached_property
     def probe(self) -> Rated:
-        """Shows that the server rates prompts, and how it tokenizes."""
+        """Rates a sample text, which shows that the server rates prompts, and how it tokenizes."""
         try:
             rated = self._rated((*_ASKED, assistant()), _PROBE)
         except RowError as error:
@@ -90,7 +85,7 @@ class ChatEndpoint:
 
     @cached_property
     def family(self) -> Family:
-        """A server shows no config, but the family that boxes its answers has a token for the box."""
+        """Guesses the family, as a server shows no config: the one that boxes answers has a token for it."""
         pieces = (rating[id].decoded_token for id, rating in zip(*self.probe[:2], strict=True))
         if _GLM_BOX not in pieces:
             return Family()
@@ -102,7 +97,7 @@ class ChatEndpoint:
     def _generate(self, request: Generate) -> Reply:
         chat = request.chat if request.chat[-1].parts else request.chat[:-1]
         fields: Json = {
-            **_PLAIN_SAMPLING,
+            **_NEUTRAL,
             **(_CONTINUE if chat[-1].role == "assistant" else {}),
             "temperature": request.temperature,
             "top_p": request.top_p,
@@ -129,7 +124,7 @@ class ChatEndpoint:
         return reply
 
     def _rate_choices(self, requests: Sequence[Score]) -> dict[Request, Result]:
-        """Yes and No are one token each in most vocabularies, so one request can rate both."""
+        """Rates Yes and No in one request where each is one token, as it is in most vocabularies."""
         if {each.text for each in requests} != _CHOICES or not self._rates_next_tokens:
             return {}
         chat = requests[0].chat
@@ -156,20 +151,16 @@ class ChatEndpoint:
     @cached_property
     def _choice_ids(self) -> dict[str, int]:
         ids = {text: self._rated((*_ASKED, assistant()), self._space + text).ids for text in sorted(_CHOICES)}
-        return (
-            {text: id for text, (id, *_) in ids.items()}
-            if all(len(each) == 1 for each in ids.values())
-            else {}
-        )
+        are_single = all(len(each) == 1 for each in ids.values())
+        return {text: each[0] for text, each in ids.items()} if are_single else {}
 
     def _rate(self, request: Request) -> Result:
         if isinstance(request, Verify):
             # The server tokenizes the draft anew. From where its ids differ, it has rated other tokens.
             rated = self._rated(request.chat, request.draft.text, reading.RIVALS)
             ids = rated.ids[: shared_length(rated.ids, list(request.draft.ids))]
-            return reading.verification(
-                self._model, ids, rated.ratings, self._vocabulary(), rated.prompt_length
-            )
+            vocabulary = self._vocabulary()
+            return reading.verification(self._model, ids, rated.ratings, vocabulary, rated.prompt_length)
         assert isinstance(request, Score)
         chat = self._opened(request)
         space = space_after(text_of(chat[-1])) if chat[-1].parts else self._space
@@ -178,7 +169,7 @@ class ChatEndpoint:
         return reading.likelihood(self._model, logprobs, rated.prompt_length)
 
     def _opened(self, request: Score) -> Chat:
-        """With the message that the text continues. A think block that the template opens is in it too."""
+        """Gives the chat with the message that the text continues, and any think block the template opens."""
         chat = request.chat
         if request.place == "question" or chat[-1].role == "assistant":
             return chat
@@ -188,7 +179,7 @@ class ChatEndpoint:
         return (*chat, assistant(begun + self.family.before_answer(begun, request.place == "after-thought")))
 
     def _rated(self, chat: Chat, text: str, rivals: int = 0) -> Rated:
-        """The tokens of `text` as the rest of the chat's last message.
+        """Rates the tokens of `text` as the rest of the chat's last message.
 
         They start where the ids part from those with a stand-in for the text. That holds when the template
         adds think tags, and when the text's first token swallows the prompt's last.
@@ -206,15 +197,11 @@ class ChatEndpoint:
                 start -= 1
             return Rated(ids[start:], reading.ratings_of(self._model, completion, ids[start:]), len(ids))
 
-        return self._complete(
-            _extended(chat, text), _CONTINUE | _READ_ONLY | {"prompt_logprobs": rivals}, read
-        )
+        return self._complete(extended(chat, text), _READ_OPEN_TURN | {"prompt_logprobs": rivals}, read)
 
     def _ids_with_stand_in(self, chat: Chat) -> list[int]:
         """Asks for no log-probabilities, so the server can use its prefix cache."""
-        ids = self._complete(
-            _extended(chat, SLOT), _CONTINUE | _READ_ONLY, lambda read: read.prompt_token_ids
-        )
+        ids = self._complete(extended(chat, SLOT), _READ_OPEN_TURN, lambda read: read.prompt_token_ids)
         if not ids:
             raise reading.lacking(self._model, "token ids or prompt log-probabilities")
         return ids
@@ -229,7 +216,7 @@ class ChatEndpoint:
 
     @property
     def _has_gap(self) -> bool:
-        """Whether the template itself puts a space between the opening of a reply and its text."""
+        """Tells whether the template itself puts a space between the opening of a reply and its text."""
         return self._answered == f"{self._generation_prompt} x"
 
     @property
@@ -237,7 +224,7 @@ class ChatEndpoint:
         return space_after(self._generation_prompt)
 
     def _spelled(self, chat: Chat, **arguments: bool) -> str:
-        """The template's text, from the second token on."""
+        """Gives the text that the template makes of the chat, from the second token on."""
 
         def read(completion: Completion) -> str:
             ids = (completion.prompt_token_ids or [])[1:]
@@ -249,17 +236,12 @@ class ChatEndpoint:
 
     def _complete(self, chat: Chat, fields: Json, read: Callable[[Completion], T]) -> T:
         sent = messages(tuple(map(self._without_gap, chat)), self._image_url)
-        return self._server.complete(
-            {"messages": sent, "chat_template_kwargs": self._arguments, **fields}, read
-        )
+        body = {"messages": sent, "chat_template_kwargs": self._arguments, **fields}
+        return self._server.complete(body, read)
 
     def _without_gap(self, message: Message) -> Message:
-        """A model's own tokens bring the space that the template would put before them."""
+        """Drops the space that starts a model's own tokens, where the template would put one before them."""
         first = message.parts[0] if message.parts else None
         if isinstance(first, Tokens) and first.text.startswith(" ") and self._has_gap:
             return Message(message.role, (first.text[1:], *message.parts[1:]))
         return message
-
-
-def _extended(chat: Chat, text: str) -> Chat:
-    return (*chat[:-1], Message(chat[-1].role, (*chat[-1].parts, text)))

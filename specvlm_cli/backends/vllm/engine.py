@@ -1,4 +1,4 @@
-"""`--engine vllm`: a Hub id or folder on a vLLM server that holds the device only while it has work."""
+"""Runs a Hub id or folder for `--engine vllm`, on a server that holds the device only while it has work."""
 
 import math
 from collections.abc import Callable, Generator, Mapping, Sequence
@@ -28,7 +28,7 @@ PIXELS_IN_FLIGHT = 1 << 29  # the server decodes each request's image at its ful
 
 
 class VllmEngine(LocalBackend):
-    """It shares the local backend's view of the checkpoint, and so its prompts, checks and forecast."""
+    """It inherits the local backend's view of the checkpoint, and so its prompts, checks and forecast."""
 
     def __init__(self, model: str, resources: Resources) -> None:
         super().__init__(model, resources)
@@ -77,7 +77,7 @@ class VllmEngine(LocalBackend):
                 each._partner = other
 
     def before_leaving(self, foreseen: Callable[[], Sequence[Request]]) -> Sequence[Request]:
-        """The experts are known only once all have scored, so drafting then would take a third start."""
+        """Drafts ahead, since experts are known only once all have scored, which would take a third start."""
         if self._starts < 2 or not self._instance or self._instance.placement.may_sleep:
             return ()
         requests = [each for each in foreseen() if isinstance(each, Generate)]
@@ -98,11 +98,11 @@ class VllmEngine(LocalBackend):
         most = max(1, min(self.options.concurrency or 1, PIXELS_IN_FLIGHT // _largest_area(requests)))
         yield from Dispatcher(self, instance.server, instance.endpoint.answer, most).run(requests)
 
-    # As a model of the device
+    # What the device manager asks of a loaded model
 
     @property
     def weight_bytes(self) -> int:
-        """vLLM fills what its weights leave with its KV cache, so none but a partner fits beside it."""
+        """Claims the whole device, as vLLM's KV cache fills the rest. Only a partner fits beside it."""
         return max(1, self.resources.device_manager.capacity)
 
     def move_in(self) -> None:

@@ -1,9 +1,8 @@
-"""One start of `vllm serve` for a checkpoint, from its command line to its end."""
+"""Manages one start of `vllm serve` for a checkpoint, from its command line to its end."""
 
 import json
 import logging
 import time
-from collections.abc import Callable
 from functools import partial
 
 from PIL import Image
@@ -33,7 +32,7 @@ logger = logging.getLogger(__name__)
 
 
 def model_flags(spec: ModelSpec) -> list[str]:
-    """Those that make vLLM read a checkpoint and its images as the local engine does."""
+    """Gives the flags that make vLLM read a checkpoint and its images as the local engine does."""
     flags = ["--trust-remote-code"] if spec.trust_remote_code else []
     if limits := spec.processor_limits:
         flags += ["--mm-processor-kwargs", json.dumps(limits)]
@@ -91,11 +90,11 @@ class Instance:
         self._process.stop()
 
     def _data_url(self, image: ImageRef) -> str:
-        fit: Callable[[ImageRef], Image.Image] = partial(fitted, spec=self._spec)
+        fit = partial(fitted, spec=self._spec)
         return lossless_url(image, None if is_fitted(image.stated_size, self._spec) else fit)
 
     def _require_our_limits(self) -> None:
-        """vLLM drops processor settings that it does not know. This runs no model."""
+        """Checks, without running the model, that vLLM keeps our pixel limits: it drops unknown settings."""
         spec = self._spec
         rendered = self.server.offered(RENDER, rendering([image_part(blank_url(*PROBE_SIZE))]), Rendered)
         image = Image.new("RGB", PROBE_SIZE, "white")

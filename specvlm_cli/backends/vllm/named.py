@@ -1,4 +1,4 @@
-"""`vllm:NAME@BASE_URL`: a vLLM server that the user runs. It is asked in token ids where it takes them."""
+"""Runs `vllm:NAME@BASE_URL` on the user's own vLLM server, asking in token ids where it takes them."""
 
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from functools import cached_property
@@ -77,36 +77,28 @@ class VllmBackend(RemoteBackend):
 
     @property
     def _arguments(self) -> Json:
-        """vLLM hands a reasoning effort to the template."""
+        """Gives the chat template's arguments, which for vLLM include the reasoning effort."""
         effort = self.options.reasoning_effort
         return ({"reasoning_effort": effort} if effort else {}) | self.options.chat_template_kwargs
 
     def _mention_enlarging(self, request: Request, result: Result) -> None:
         limit, images = self.options.max_pixels, len(list(request.images()))
-        text = sum(len(text_of(message).encode()) for message in request.chat) + len(
-            getattr(request, "text", "")
-        )
-        if (
-            limit
-            and images
-            and result.input_tokens - text > images * max(TOKENS_PER_TILE, limit / PIXELS_PER_TOKEN)
-        ):
+        text = sum(len(text_of(message).encode()) for message in request.chat)
+        image_tokens = result.input_tokens - text - len(getattr(request, "text", ""))
+        if limit and images and image_tokens > images * max(TOKENS_PER_TILE, limit / PIXELS_PER_TOKEN):
             self.server.say_once(
                 f"{self.model} seems to enlarge images beyond --max-pixels {limit}; serve it with that limit "
                 "in --mm-processor-kwargs, or use --engine vllm, which does so"
             )
 
 
-def _has_tokens(request: Request) -> bool:
-    return any(isinstance(part, Tokens) for message in request.chat for part in message.parts)
-
-
 def _needs_tokens(request: Request) -> bool:
-    return not isinstance(request, Generate) or _has_tokens(request)
+    has_tokens = any(isinstance(part, Tokens) for message in request.chat for part in message.parts)
+    return has_tokens or not isinstance(request, Generate)
 
 
 def _was_misjoined(request: Request) -> bool:
-    """Whether version 0.1 may have lost or doubled a space or a think tag, so that its result is not used."""
+    """Tells whether version 0.1 may have lost or doubled a space or think tag, making its result unusable."""
     if not isinstance(request, Score):
         return _needs_tokens(request)
     starts_a_word = request.text[:1].isascii() and request.text[:1].isalpha()

@@ -1,4 +1,4 @@
-"""How much of the device a vLLM server of ours may take, and whether it may sleep there."""
+"""Decides how much of the device a vLLM server of ours may take, and whether it may sleep there."""
 
 import os
 from typing import NamedTuple, Self
@@ -10,7 +10,7 @@ from specvlm_cli.backends.vllm.arguments import Arguments
 USABLE_SHARE = 0.92  # the rest is for CUDA's context, and for logits that vLLM does not plan for
 SLEEPERS_BYTES = 4 << 30  # a sleeping server keeps its context, of about 1 GiB, on the card
 MOST_SLEEPERS = 4
-ROOMY = 0.6  # of the card; beyond it, the KV cache would miss what the sleeping take
+ROOMY = 0.6  # of the card; beyond it, the KV cache would miss what sleeping servers take
 MOST_HOST_KV_BYTES = 2 << 30  # on a CPU, where vLLM would otherwise fill the machine's memory
 
 
@@ -23,7 +23,7 @@ class Placement(NamedTuple):
     def of(
         cls, fit: DeviceFit, partner: DeviceFit | None, arguments: Arguments, device: str, comes_back: bool
     ) -> Self:
-        """`device` is the setting. A search model and its prophet share the memory as their weights do."""
+        """Places a server on the `device` setting. A search model and its prophet split memory by weights."""
         hardware, capacity = fit.hardware, fit.capacity / arguments.cards
         may_sleep = (
             comes_back
@@ -49,12 +49,12 @@ class Placement(NamedTuple):
 
 
 def has_room_to_sleep(fit: DeviceFit, sleeping: int) -> bool:
-    """Its weights go to host memory."""
+    """Tells whether one more server may sleep, which moves its weights to host memory."""
     return sleeping < MOST_SLEEPERS and 2 * fit.weight_bytes < host_free_bytes()
 
 
 def _visible_cards(device: str) -> dict[str, str]:
-    """vLLM takes the first cards that it sees."""
+    """Gives the variables that hide the cards before `device`, since vLLM takes the first that it sees."""
     import torch
 
     if device == "cpu":

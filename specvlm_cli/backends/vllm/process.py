@@ -1,4 +1,4 @@
-"""A vLLM server of our own: on a socket that only this user can reach, and never alive longer than we are."""
+"""Runs our own vLLM server, on a socket that only this user can reach. It never outlives this process."""
 
 import logging
 import os
@@ -77,7 +77,7 @@ class Process:
             raise RunError(f"cannot run {command[0]}: {error.strerror}") from error
 
     def wait_until_ready(self, silent_seconds: float) -> None:
-        """A large model may take any time, so only a log that stands still is a reason to give up."""
+        """Waits for the server. A large model may take any time, so only a silent log makes it time out."""
         started = told = time.monotonic()
         while not self._is_healthy():
             if self._server.poll() is not None:
@@ -93,7 +93,7 @@ class Process:
             time.sleep(0.2)
 
     def require_alive(self) -> None:
-        """What is left of a dead server is killed, so that no request waits for it."""
+        """Raises if the server has died, and kills what is left of it, so that no request waits for it."""
         with self._examining:
             if not self._death:
                 if self._server.poll() is None and any(self._is_healthy(when_slow=True) for _ in range(3)):
@@ -105,7 +105,7 @@ class Process:
         raise RunError(f"vLLM died while running {self._model}: {self._death}; see {self.log}; {RESUME}")
 
     def stop(self) -> None:
-        """Returns once the device is free."""
+        """Stops the server, and returns once the device is free."""
         try:
             self._signal(signal.SIGTERM)
             with suppress(subprocess.TimeoutExpired):
@@ -137,7 +137,7 @@ class Process:
         return True
 
     def _cause(self) -> str:
-        """Of the errors that vLLM logs, later ones only report the first one's effects.
+        """Finds in the log why the server ended. Errors after the first only report its effects.
 
         Other tracebacks may be of optional imports, and count only if they end the log.
         """

@@ -1,4 +1,4 @@
-"""The `vllm` program: whether it is there, is recent enough, and knows a model."""
+"""Finds the `vllm` program, and checks that it is recent enough and knows a model."""
 
 import logging
 import os
@@ -16,27 +16,12 @@ from specvlm_cli.requests.resources import Cache
 OLDEST = (0, 35)
 PATIENCE_SECONDS = 300
 
-# Those of our families that vLLM has had since OLDEST. Calls it about any other takes half a minute.
-KNOWN_ARCHITECTURES = {
-    f"{name}ForConditionalGeneration"
-    for name in (
-        "Gemma3",
-        "Gemma4",
-        "Glm4v",
-        "Glm4vMoe",
-        "Idefics3",
-        "InternVL",
-        "LlavaOnevision",
-        "Mistral3",
-        "Qwen2VL",
-        "Qwen2_5_VL",
-        "Qwen3VL",
-        "Qwen3VLMoe",
-        "Qwen3_5",
-        "Qwen3_5Moe",
-        "SmolVLM",
-    )
-}
+# Those of our families that vLLM has had since OLDEST. Asking it about any other takes half a minute.
+_KNOWN = """
+    Gemma3 Gemma4 Glm4v Glm4vMoe Idefics3 InternVL LlavaOnevision Mistral3
+    Qwen2VL Qwen2_5_VL Qwen3VL Qwen3VLMoe Qwen3_5 Qwen3_5Moe SmolVLM
+"""
+KNOWN_ARCHITECTURES = {f"{name}ForConditionalGeneration" for name in _KNOWN.split()}
 
 _HOW_TO_GET = (
     "install it in an environment of its own (python3 -m venv ~/vllm && ~/vllm/bin/pip install -U vllm), "
@@ -57,22 +42,16 @@ class Program:
         self._stamp = self.path, status.st_size, status.st_mtime_ns
 
     def require_recent(self) -> None:
-        """It takes many seconds to tell, so a good answer is remembered until the file changes."""
+        """Checks vLLM's version. That takes many seconds, so a good answer is kept until the file changes."""
         if self._store.recall("vllm", *self._stamp):
             return
+        command = [self.path, "--version"]
         try:
-            asked = subprocess.run(
-                [self.path, "--version"],
-                input=b"",
-                capture_output=True,
-                timeout=PATIENCE_SECONDS,
-                check=False,
-            )
+            asked = subprocess.run(command, input=b"", capture_output=True, timeout=PATIENCE_SECONDS)
         except (OSError, subprocess.TimeoutExpired) as error:
             raise UsageError(f"{self.path} does not run ({error}); {_HOW_TO_GET}") from error
-        versions = re.findall(
-            r"(?im)^(?:vllm )?v?((\d+)\.(\d+)\S*)\s*$", asked.stdout.decode(errors="replace")
-        )
+        printed = asked.stdout.decode(errors="replace")
+        versions = re.findall(r"(?im)^(?:vllm )?v?((\d+)\.(\d+)\S*)\s*$", printed)
         if asked.returncode or not versions:
             said = (asked.stderr or asked.stdout).decode(errors="replace").strip().rpartition("\n")[2]
             raise UsageError(f"{self.path} tells no version of vLLM ({quoted(said)}); {_HOW_TO_GET}")

@@ -21,7 +21,7 @@ def lacking(model: str, what: str) -> RunError:
 
 
 def ratings_of(model: str, completion: Completion, ids: Sequence[int]) -> list[Rating]:
-    """Of the prompt's last tokens, which are `ids`."""
+    """Gives the ratings of the prompt's last tokens, which are `ids`."""
     rows = (completion.prompt_logprobs or [])[-len(ids) :] if ids else []
     found = [row for id, row in zip(ids, rows, strict=False) if row and id in row]
     if len(found) < len(ids):
@@ -47,14 +47,14 @@ def verification(
 
 
 def written_count(completion: Completion) -> int:
-    """Without the token that ended the turn."""
+    """Counts the reply's tokens, without the one that ended the turn."""
     choice = completion.choices[0]
     count = completion.counts[1] if choice.token_ids is None else len(choice.token_ids)
     return max(0, count - (not choice.is_cut_off and not isinstance(choice.stop_reason, str)))
 
 
 def step(model: str, completion: Completion) -> Reply:
-    """Read from the tokens, which no reasoning or tool parser has touched."""
+    """Reads a reply from its tokens, which no reasoning or tool parser has touched."""
     choice, count = completion.choices[0], written_count(completion)
     ids, written = choice.token_ids, choice.logprobs.content if choice.logprobs else None
     if ids is None or written is None or len(ids) != len(written):
@@ -67,7 +67,7 @@ def step(model: str, completion: Completion) -> Reply:
 
 
 def _rank(model: str, id: int, rating: Rating) -> int:
-    """How many tokens are likelier. vLLM's rank counts those that tie as well, which 16 bits make common."""
+    """Counts the likelier tokens. vLLM's rank also counts those that tie, which 16 bits make common."""
     own = rating[id]
     if own.rank is None:
         raise lacking(model, "ranks for a prompt's tokens")

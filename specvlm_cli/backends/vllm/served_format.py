@@ -1,4 +1,4 @@
-"""The prompt format of a model whose files we do not have, learnt from its server's own endpoints."""
+"""Learns the prompt format of a model whose files we do not have from its server's own endpoints."""
 
 from collections import Counter
 from functools import lru_cache
@@ -53,7 +53,7 @@ def rendering(parts: list[Json]) -> Json:
 
 
 def vocabulary_of(server: Server) -> int | None:
-    """The tokenizer's size, which is the first id that has no text."""
+    """Finds the tokenizer's size, which is the first id that has no text."""
 
     def has_text(id: int) -> bool:
         said = server.offered("/detokenize", {"tokens": [id]}, _Detokenized)
@@ -83,16 +83,14 @@ class ServedFormat(PromptFormat):
 
     @classmethod
     def of(cls, server: Server, family: Family, arguments: dict[str, Any]) -> Self | None:
-        """None unless the server takes token ids, and reads ours just as it would read the same chat."""
+        """Gives the format, or None unless the server takes token ids and reads ours as it would the chat."""
         question, url = "What is 1 + 1?", blank_url()
         asked = rendering([image_part(url), {"type": "text", "text": question}])
         rendered = server.offered(RENDER, asked | {"chat_template_kwargs": arguments}, Rendered)
+        if not rendered or len(rendered.images) != 1:
+            return None
         # A proxy may pass on only what is under /v1.
-        if (
-            not rendered
-            or len(rendered.images) != 1
-            or not server.offered("/tokenize", {"prompt": question}, _Tokenized)
-        ):
+        if not server.offered("/tokenize", {"prompt": question}, _Tokenized):
             return None
         ((commonest, _),) = Counter(rendered.token_ids[rendered.images[0]]).most_common(1)
         try:
@@ -112,7 +110,7 @@ class ServedFormat(PromptFormat):
         return format if is_same else None
 
     def _apply(self, messages: list[dict[str, Any]], open_reply: bool, arguments: dict[str, Any]) -> str:
-        """The messages hold only slots, so there are few kinds of them, and any image will do."""
+        """Applies the server's template. Messages hold only slots, so few differ, and any image will do."""
         if (key := msgspec.json.encode((messages, open_reply, arguments))) not in self._skeletons:
             body = {
                 "messages": [each | {"content": _with_images(each["content"])} for each in messages],
@@ -136,9 +134,8 @@ class ServedFormat(PromptFormat):
         return self._ids_of(text)
 
     def _ask_for_ids(self, text: str) -> list[int]:
-        return self._server.look_up(
-            "/tokenize", {"prompt": text, "add_special_tokens": False}, _Tokenized
-        ).tokens
+        body = {"prompt": text, "add_special_tokens": False}
+        return self._server.look_up("/tokenize", body, _Tokenized).tokens
 
     def _text(self, ids: list[int]) -> str:
         return self._server.look_up("/detokenize", {"tokens": ids}, _Detokenized).prompt

@@ -70,16 +70,14 @@ class TokenEndpoint:
         choice = completion.choices[0]
         if request.stepwise or request.stop:
             reply = reading.step(self._model, completion)
-            reply.tokens, reply.logprobs = (
-                (reply.tokens, reply.logprobs) if request.stepwise else (Tokens(), ())
-            )
+            if not request.stepwise:
+                reply.tokens, reply.logprobs = Tokens(), ()
             return reply
         if choice.text is None:
             raise reading.lacking(self._model, "text for its token ids")
-        read, written = completion.counts[0], reading.written_count(completion)
-        return Reply(
-            choice.text, choice.is_cut_off, ended_well=True, input_tokens=read, output_tokens=written
-        )
+        reply = Reply(choice.text, choice.is_cut_off, ended_well=True, input_tokens=completion.counts[0])
+        reply.output_tokens = reading.written_count(completion)
+        return reply
 
     def _rate_next_tokens(self, requests: Sequence[Score]) -> dict[Request, Result]:
         """Texts of one token, such as Yes and No, are all read from the prompt's last position."""
@@ -106,12 +104,11 @@ class TokenEndpoint:
                 if id in logprobs
             }
 
-        return self._send(
-            requests[0], prompt, {**ONE_TOKEN, "logprobs": len(ids), "logprob_token_ids": ids}, read
-        )
+        sampling = {**ONE_TOKEN, "logprobs": len(ids), "logprob_token_ids": ids}
+        return self._send(requests[0], prompt, sampling, read)
 
     def _rate(self, request: Request) -> Result:
-        """The server may take all before the rated tokens from its prefix cache, once it is told where."""
+        """Rates given tokens. Told where they start, the server may take all before from its prefix cache."""
         prompt, scored = self._format.encode(request, {})
         if (images := key_of(list(request.images()))) not in self._growth:
             self._send(request, prompt, ONE_TOKEN, lambda _: None)
