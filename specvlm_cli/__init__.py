@@ -1,18 +1,10 @@
-"""Speculative Verdict and self-prophetic decoding. These names are the Python API."""
+"""specvlm runs Speculative Verdict and self-prophetic decoding. These names are its Python API."""
 
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from specvlm_cli.api import (
-        Settings,
-        SpecvlmError,
-        draft,
-        evaluate,
-        load_settings,
-        prophesy,
-        score,
-        verdict,
-    )
+    from specvlm_cli.api import Settings, draft, evaluate, load_settings, prophesy, score, verdict
+    from specvlm_cli.errors import SpecvlmError
 
 __all__ = ["Settings", "SpecvlmError", "draft", "evaluate", "load_settings", "prophesy", "score", "verdict"]
 

@@ -1,4 +1,4 @@
-"""The stages as functions. A stage yields its rows in order, as the command of its name writes them.
+"""Offers the stages as functions. Each yields its rows in order, as the command of its name writes them.
 
 It runs only as it is iterated. A failed row has `row["specvlm"]["error"]`;
 what would end the command is raised as a SpecvlmError.

@@ -1,4 +1,4 @@
-"""Failures that are expected, by how much they cost. Each message names the cause and the remedy."""
+"""Sorts the expected failures by how much they cost. Each message names the cause and the remedy."""
 
 from typing import Self
 
@@ -8,10 +8,10 @@ class SpecvlmError(Exception):
 
 
 class RowError(SpecvlmError):
-    """Costs one row. It is never cached, so the next run tries again."""
+    """Only one row fails. The failure is never cached, so the next run tries again."""
 
     def detached(self) -> Self:
-        """It is kept until its window ends, and its frames would keep a model or a request's images too."""
+        """Drops its frames, which would keep a model or a request's images alive until the window ends."""
         self.__traceback__ = self.__cause__ = self.__context__ = None
         return self
 
@@ -37,6 +37,6 @@ class RunError(SpecvlmError):
 
 
 class UsageError(SpecvlmError):
-    """Bad usage or settings."""
+    """The command was used wrongly, or a setting is bad."""
 
     exit_status = 2

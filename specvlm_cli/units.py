@@ -1,4 +1,4 @@
-"""Sizes and durations, as people read them."""
+"""Writes sizes and durations as people read them."""
 
 
 def gib(size: float) -> str:

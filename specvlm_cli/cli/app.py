@@ -1,4 +1,4 @@
-"""The `specvlm` command, and how it ends."""
+"""Assembles the `specvlm` command, and turns the way it ends into an exit status."""
 
 import gc
 import logging
@@ -28,20 +28,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for name, panel, purpose in (
-    (
-        "score",
-        "Speculative Verdict",
-        "Get the pool's short answers, cross-score them and choose the experts.",
-    ),
-    ("draft", "Speculative Verdict", "Have the experts write their reasoning."),
-    ("verdict", "Speculative Verdict", "Have one model read the reasoning and give the prediction."),
-    (
-        "prophesy",
-        "Self-prophetic decoding",
-        "Answer by zooming in, with a prophet that checks crops and drafts text.",
-    ),
+for name, purpose in (
+    ("score", "Get the pool's short answers, cross-score them and choose the experts."),
+    ("draft", "Have the experts write their reasoning."),
+    ("verdict", "Have one model read the reasoning and give the prediction."),
+    ("prophesy", "Answer by zooming in, with a prophet that checks crops and drafts text."),
 ):
+    panel = "Self-prophetic decoding" if name == "prophesy" else "Speculative Verdict"
     app.command(name, help=purpose)(stage_command(name, panel))
 app.command()(evaluate)
 app.command()(ask)

@@ -1,4 +1,4 @@
-"""`specvlm ask`."""
+"""`specvlm ask` answers one question about one image."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -58,9 +58,8 @@ def _pool_rows(record: Record) -> Iterator[tuple[str, ...]]:
 def _transcript(record: Record) -> Iterator[tuple[str, str]]:
     for number, turn in enumerate(record["search"]["turns"] if "search" in record else (), 1):
         zoom = f", zooms to {list(turn['box'])}" if turn["box"] else ""
-        kept = (
-            f", keeps {turn['accepted']} of {turn['drafted']} drafted tokens" if turn.get("drafted") else ""
-        )
+        drafted = turn.get("drafted")
+        kept = f", keeps {turn['accepted']} of {drafted} drafted tokens" if drafted else ""
         yield f"Turn {number}{kept}{zoom}", turn["text"]
     for draft in record.get("drafts", ()):
         yield f"Expert {draft['model']}: {_answer(draft)}", draft["text"]

@@ -1,4 +1,4 @@
-"""`specvlm cache`."""
+"""`specvlm cache` shows or prunes the cache."""
 
 import logging
 from contextlib import closing
@@ -30,9 +30,9 @@ def cache(
     ] = None,
 ) -> None:
     """Show the cache's size by model, or prune it."""
-    from rich import box, filesize
-    from rich.table import Column, Table
+    from rich import filesize
 
+    from specvlm_cli.cli.printing import figure_columns, plain_table
     from specvlm_cli.runtime.store import Store
 
     if prune != bool(model or older_than is not None):
@@ -45,9 +45,7 @@ def cache(
         if prune:
             logger.info("removed %d entries", store.prune(model or (), (older_than or 0) * 86400))
         usage = store.usage()
-    figures = (Column(title, justify="right") for title in ("Entries", "Size"))
-    table = Table("Model", "Kind", *figures, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for part in usage:
-        table.add_row(printable(part.model), part.kind, str(part.entries), filesize.decimal(part.size))
+    rows = [(part.model, part.kind, part.entries, filesize.decimal(part.size)) for part in usage]
+    table = plain_table(["Model", "Kind", *figure_columns("Entries", "Size")], rows)
     total = filesize.decimal(sum(part.size for part in usage))
     console().print(table, f"\n{total} in {printable(store.folder)}")

@@ -12,8 +12,7 @@ from specvlm_cli.settings import Settings
 
 
 def show_plan(settings: Settings, work: Callable[[Pipeline], Iterable[object]]) -> None:
-    from rich import box
-    from rich.table import Column, Table
+    from specvlm_cli.cli.printing import figure_columns, plain_table
 
     with Pipeline(settings, dry_run=True) as pipeline:
         deque(work(pipeline), maxlen=0)
@@ -22,14 +21,13 @@ def show_plan(settings: Settings, work: Callable[[Pipeline], Iterable[object]]) 
         busy = dict.fromkeys(model for (_, model), estimate in dry_run.estimates.items() if estimate.to_do)
         to_fetch = [model for model in busy if not dry_run.models[model].is_fetched()]
         remarks = list(_forecast(dry_run, busy, pipeline.stats.rows))
-    figures = (Column(title, justify="right") for title in ("Cached", "To do", "Cost"))
-    table = Table("Stage", "Model", *figures, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for (stage, model), estimate in dry_run.estimates.items():
-        cost = f"${estimate.cost:.4f}" if estimate.cost else "-"
-        table.add_row(stage, printable(model), str(estimate.cached), str(estimate.to_do), cost)
+    rows = [
+        (stage, model, each.cached, each.to_do, f"${each.cost:.4f}" if each.cost else "-")
+        for (stage, model), each in dry_run.estimates.items()
+    ]
     total = sum(estimate.cost for estimate in dry_run.estimates.values())
     out = console()
-    out.print(table)
+    out.print(plain_table(["Stage", "Model", *figure_columns("Cached", "To do", "Cost")], rows))
     failing = f", of which {pipeline.stats.errors} will fail" if pipeline.stats.errors else ""
     fetching = printable(", ".join(to_fetch)) or "nothing"
     out.print(f"\nRows: {pipeline.stats.rows}{failing}. To fetch: {fetching}.")

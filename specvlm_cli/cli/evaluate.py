@@ -1,4 +1,4 @@
-"""`specvlm evaluate`."""
+"""`specvlm evaluate` compares the prediction with the other contenders."""
 
 import logging
 from collections.abc import Iterator
@@ -48,9 +48,8 @@ def evaluate(
     from specvlm_cli.cli.running import input_tasks, running
     from specvlm_cli.evaluation.evaluation import Evaluation
 
-    _check_distinct(
-        [source, baseline, output], {"summary": summary, "report": report, "submission": submission}
-    )
+    others = {"summary": summary, "report": report, "submission": submission}
+    _check_distinct([source, baseline, output], others)
     evaluation = Evaluation(settings, by=by or (), sweep=sweep, baseline=baseline, fail_under=fail_under)
     if dry_run:
         show_plan(settings, lambda pipeline: evaluation.run(pipeline, input_tasks(source, None, settings)))

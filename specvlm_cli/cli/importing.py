@@ -1,4 +1,4 @@
-"""`specvlm import`."""
+"""`specvlm import` turns a downloaded benchmark into rows."""
 
 from itertools import islice
 from pathlib import Path
@@ -48,7 +48,7 @@ def import_(
 
 
 def _default_images(output: Path | None) -> Path:
-    """A saved file should outlive a cleared cache."""
+    """Chooses a folder beside the output if that is a file, since it should outlive a cleared cache."""
     from specvlm_cli.runtime.store import Store
 
     if output and str(output) != "-" and not is_stream(output):

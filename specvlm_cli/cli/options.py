@@ -74,10 +74,8 @@ def _flags(shown_panels: tuple[str, ...]) -> list[inspect.Parameter]:
             hidden=panel not in shown_panels,
         )
         annotations[name] = Annotated[_flag_type(hint) | None, option]
-    keyword = inspect.Parameter.KEYWORD_ONLY
-    return [
-        inspect.Parameter(name, keyword, default=None, annotation=hint) for name, hint in annotations.items()
-    ]
+    flag = functools.partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY, default=None)
+    return [flag(name, annotation=hint) for name, hint in annotations.items()]
 
 
 def _flag_type(hint: Any) -> Any:

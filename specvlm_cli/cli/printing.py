@@ -1,7 +1,8 @@
-"""Sentences and tables for people, within 100 columns."""
+"""Prints sentences and tables for people, within 100 columns."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from rich import box
 from rich.table import Column, Table
@@ -9,6 +10,17 @@ from rich.table import Column, Table
 from specvlm_cli.cli.terminal import console, printable
 
 WIDTH = 100
+
+
+def plain_table(columns: Iterable[Column | str], rows: Iterable[Iterable[Any]], tight: bool = False) -> Table:
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=tight)
+    for row in rows:
+        table.add_row(*map(printable, row))
+    return table
+
+
+def figure_columns(*titles: str) -> list[Column]:
+    return [Column(title, justify="right") for title in titles]
 
 
 class Printer:
@@ -34,9 +46,6 @@ class Printer:
             else Column(title, justify="right", no_wrap=True)
             for index, title in enumerate(titles)
         )
-        table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-        for row in rows:
-            table.add_row(*map(printable, row))
         if rows:
-            self._console.print(table)
+            self._console.print(plain_table(columns, rows, tight=True))
         self.text(note)

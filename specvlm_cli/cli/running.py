@@ -1,4 +1,4 @@
-"""What the commands that run models share."""
+"""Sets up and ends a run, for the commands that run models."""
 
 import logging
 import os
@@ -36,7 +36,7 @@ class Run:
 def running(
     source: Path | None, output: Path | None, summary: Path | None, settings: Settings
 ) -> Iterator[Run]:
-    """Ends with the summary, and with status 1 if a row failed."""
+    """Opens the input and the pipeline. It ends with the summary, and with status 1 if a row failed."""
     row_files = [path.resolve() for path in (source, output) if path]
     if summary and not is_stream(summary) and summary.resolve() in row_files:
         raise UsageError(f"--summary would write over {summary}; give it another name")
@@ -54,9 +54,8 @@ def running(
         stats = run.pipeline.stats
         logger.info("%s", stats)
         if summary_file:
-            summary_file.write(
-                orjson.dumps(stats.summary() | run.figures, option=orjson.OPT_INDENT_2) + b"\n"
-            )
+            figures = stats.summary() | run.figures
+            summary_file.write(orjson.dumps(figures, option=orjson.OPT_INDENT_2) + b"\n")
     if stats.errors:
         raise typer.Exit(1)
 
@@ -79,7 +78,7 @@ def _count_rows(source: Path | None, settings: Settings) -> int:
 
 
 def _at_least_one(tasks: Iterator[Task], output: Path | None) -> Iterator[Task]:
-    """An empty pipe is all that we see of an earlier stage that failed."""
+    """Refuses an empty pipe, which is all that we see of an earlier stage that failed."""
     if (first := next(tasks, None)) is None:
         raise RunError(f"no rows came through the pipe, so {output} stays as it was")
     yield first

@@ -1,4 +1,4 @@
-"""The commands that turn rows into rows."""
+"""Builds the commands that turn rows into rows."""
 
 from specvlm_cli.cli.options import Command, DryRun, Output, Source, Summary, with_settings
 from specvlm_cli.data.output import open_output
@@ -18,13 +18,12 @@ def stage_command(name: str, panel: str) -> Command:
         from specvlm_cli.cli.running import input_tasks, running
         from specvlm_cli.pipeline.stages import COMMANDS
 
+        stages = COMMANDS[name]
         if dry_run:
-            show_plan(
-                settings, lambda pipeline: pipeline.run(COMMANDS[name], input_tasks(source, None, settings))
-            )
+            show_plan(settings, lambda pipeline: pipeline.run(stages, input_tasks(source, None, settings)))
             return
         with running(source, output, summary, settings) as run, open_output(output) as rows:
-            for task in run.pipeline.run(COMMANDS[name], run.tasks):
+            for task in run.pipeline.run(stages, run.tasks):
                 rows.write(task.row)
 
     return command

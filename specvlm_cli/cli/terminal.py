@@ -1,4 +1,4 @@
-"""All that goes to stderr: bars on a terminal, and a few timestamped lines elsewhere."""
+"""Writes all that goes to stderr: bars on a terminal, and a few timestamped lines elsewhere."""
 
 import logging
 import os
@@ -28,7 +28,7 @@ def printable(text: object) -> str:
 
 
 def console(*, stderr: bool = False) -> "Console":
-    """Takes no text for markup. Off a terminal it never wraps, so a rerun prints the same bytes."""
+    """Gives a console without markup. Off a terminal it never wraps, so a rerun prints the same bytes."""
     from rich.console import Console
 
     width = None if (sys.stderr if stderr else sys.stdout).isatty() else 1000
@@ -68,7 +68,7 @@ def take_over() -> None:
 
 
 def _fill_closed_streams() -> None:
-    """A daemon may start us without them. Rows must not vanish, so writing to this stdout fails."""
+    """Replaces the streams that a daemon closed. Rows must not vanish, so writing to this stdout fails."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             access = os.O_WRONLY if name == "stderr" else os.O_RDONLY
@@ -107,7 +107,7 @@ class _Bar(Progress):
 
 
 class _Lines(Progress):
-    """A line when a model first works in a stage, and then one a minute at most."""
+    """Logs a line when a model first works in a stage, and then one a minute at most."""
 
     def __init__(self) -> None:
         super().__init__()

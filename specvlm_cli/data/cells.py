@@ -12,7 +12,7 @@ Cells = dict[str, Any]  # one record of a file, by column
 
 
 def is_blank(value: Any) -> bool:
-    """pandas writes a missing value as NaN. `None` and `N/A`, as text, are real answers and options."""
+    """Tells whether a cell is empty or pandas' NaN. `None` and `N/A`, as text, are answers or options."""
     if isinstance(value, str):
         return value.strip() in ("", "nan")
     return value is None or value == [] or (isinstance(value, float) and math.isnan(value))
@@ -28,7 +28,7 @@ def as_text(value: Any) -> str:
 
 
 def as_id(value: Any) -> str:
-    """pandas writes 12 as 12.0 once its column has a gap."""
+    """Gives an id as text. pandas writes 12 as 12.0 once its column has a gap, so that is undone."""
     return re.sub(r"^(\d+)\.0+$", r"\1", as_text(value).strip())
 
 
@@ -37,13 +37,13 @@ def as_texts(value: Any) -> list[str]:
 
 
 def unpacked(value: Any) -> Any:
-    """The list that a TSV cell spells as `['a', 'b']`; any other value as it is."""
+    """Gives the list that a TSV cell spells as `['a', 'b']`, or any other value as it is."""
     items = literal_list(value.strip()) if isinstance(value, str) else None
     return items if items is not None and all(isinstance(item, str) for item in items) else value
 
 
 def literal_list(text: str) -> list[object] | None:
-    """The list that `text` spells in Python's syntax. Nothing is evaluated."""
+    """Gives the list that `text` spells in Python's syntax, if any. Nothing is evaluated."""
     if "[" not in text:
         return None
     try:

@@ -37,7 +37,7 @@ def _as_texts(name: str, value: Any) -> list[str]:
 
 
 def _in_letter_order(options: object) -> list[object]:
-    """Closing a gap would give the later options other letters than the row's answer means."""
+    """Lists the options. A gap is refused, as closing it would change the letter that the answer means."""
     if isinstance(options, dict):  # {"A": "red", "B": "blue"}
         by_letter = {key.strip(" ().").upper(): option for key, option in options.items()}
         if sorted(by_letter) != list(ascii_uppercase[: len(options)]):

@@ -37,7 +37,7 @@ class RowWriter:
 
 @contextmanager
 def open_output(path: Path | None) -> Iterator[RowWriter]:
-    """No path, or `-`, means stdout."""
+    """Opens a writer of rows. No path, or `-`, means stdout."""
     if path is None or str(path) == "-":
         yield RowWriter(sys.stdout.buffer, "stdout")
     else:
@@ -73,13 +73,13 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
 
 
 def is_stream(path: Path) -> bool:
-    """A named pipe must not be replaced, nor the log that /dev/stderr leads to."""
+    """Tells whether the path must not be replaced, like a named pipe or the log that /dev/stderr leads to."""
     return path.exists() and (not path.is_file() or path.parent in _STREAM_FOLDERS)
 
 
 @cache
 def _remove_abandoned(folder: Path) -> None:
-    """What killed runs left."""
+    """Removes the partial files that killed runs left."""
     for partial in folder.glob(f".*.{_PARTIAL}"):
         import psutil
 

@@ -16,7 +16,7 @@ _URL = re.compile(r"[a-z][a-z0-9+]+://", re.IGNORECASE)
 
 
 def image_path(reference: object, root: Path, recorded: str) -> Path:
-    """Where an earlier stage recorded the image, unless the row has since been given another."""
+    """Gives the path that an earlier stage recorded, unless the row has since been given another image."""
     found = _locate(root, recorded) if _is_path(recorded) else None
     if not isinstance(reference, str) or not _is_path(reference):
         if found and is_missing(reference):
@@ -45,7 +45,7 @@ def _leads_to(reference: str, path: str) -> bool:
 
 @lru_cache(maxsize=8192)
 def _locate(root: Path, reference: str) -> Path:
-    """As written if that exists; else read as typed, or as saved on Windows."""
+    """Takes the path as written if that exists, or else trimmed and with Windows' backslashes as slashes."""
     for spelling in (reference, _as_posix(reference)):
         name = os.fsdecode(spelling.encode(errors="surrogateescape"))  # names are UTF-8 in any locale
         path = root / os.path.expanduser(name)

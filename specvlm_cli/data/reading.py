@@ -27,7 +27,7 @@ _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 def read_tasks(path: Path | None, settings: Settings) -> Iterator[Task]:
-    """No path, or `-`, means stdin. A file that cannot be opened fails here, not at the first row."""
+    """Reads the file, or stdin for no path or `-`. An unopenable file fails here, not at the first row."""
     if path is None or str(path) == "-":
         binary, name, folder = sys.stdin.buffer, "stdin", Path()
     else:
@@ -42,14 +42,12 @@ def read_tasks(path: Path | None, settings: Settings) -> Iterator[Task]:
 
 def tasks_of(rows: Iterable[Row], settings: Settings) -> Iterator[Task]:
     root = Path(settings.image_root or "").absolute()
-    tasks = (
-        Task(json.loads(json.dumps(row, default=_plain)), f"row {n}", root) for n, row in enumerate(rows, 1)
-    )
-    return _select(tasks, settings)
+    copies = (json.loads(json.dumps(row, default=_plain)) for row in rows)
+    return _select((Task(row, f"row {number}", root) for number, row in enumerate(copies, 1)), settings)
 
 
 def _plain(value: Any) -> object:
-    """pandas gives numpy's arrays and numbers, which as text would match no answer."""
+    """Makes a value fit for JSON. pandas gives numpy's arrays and numbers, which as text match no answer."""
     if isinstance(value, Set):
         return sorted(value, key=str)
     return value.tolist() if hasattr(value, "tolist") else str(value)
@@ -89,7 +87,7 @@ def _parse(stream: TextIO, name: str, root: Path) -> Iterator[Task]:
 
 
 def _lines(line: str, stream: TextIO) -> Iterator[str]:
-    """That line and the stream's others. Of one over the limit, only the start is kept."""
+    """Yields that line and then the stream's others. Of one over the limit, only the start is kept."""
     while line:
         yield line
         while len(line) > MAX_LINE_CHARS and not line.endswith("\n"):

@@ -1,4 +1,4 @@
-"""The `specvlm` object of an output row. docs/records.md describes each field for users.
+"""Types the `specvlm` object of an output row. docs/records.md describes each field for users.
 
 Other programs may write these too, so only what a later stage cannot do without is required.
 """
@@ -18,7 +18,7 @@ class Usage(TypedDict):
 
 
 class Response(TypedDict, total=False):
-    """What one model wrote, and the answer read from it."""
+    """Holds what one model wrote, and the answer read from it."""
 
     model: Required[str]
     text: str
@@ -71,7 +71,7 @@ class Trajectory(TypedDict, total=False):
 
 
 class Search(Trajectory, total=False):
-    """The first sample, which gives the prediction."""
+    """Holds the first sampled search, which gives the prediction."""
 
     model: str
     prophet: str | None

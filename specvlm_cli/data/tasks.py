@@ -1,4 +1,4 @@
-"""A row on its way through the stages."""
+"""A task is a row on its way through the stages."""
 
 import os
 from contextlib import suppress
@@ -58,13 +58,13 @@ class Task:
 
     @property
     def prediction(self) -> str | None:
-        """None until a stage has predicted; empty where no model gave an answer."""
+        """This is None until a stage has predicted, and empty where no model gave an answer."""
         value = self.row.get("prediction", self.fields.get("prediction"))
         return None if is_missing(value) else as_text(value)
 
     @cached_property
     def question(self) -> str:
-        """As the models see it, with any options."""
+        """Gives the question as the models see it, with any options."""
         if not self.fields.get("question"):
             raise RowError('the row has no "question"')
         posed = pose(self.fields)

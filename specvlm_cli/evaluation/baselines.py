@@ -1,4 +1,4 @@
-"""Single-model answers that the pipeline itself does not ask for."""
+"""Gets the single-model answers that the pipeline itself does not ask for."""
 
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -28,7 +28,7 @@ def reasoning_name(model: str) -> str:
 
 
 def baselines_stage(runner: Runner) -> Stage:
-    """Make one for each window, since a run gets to know models as it goes."""
+    """Builds the stage that adds baselines. Make one for each window, as a run gets to know its models."""
 
     @cache
     def may_be_cached(model: str) -> bool:
@@ -66,7 +66,7 @@ def _foreseen(task: Task, settings: Settings, model: str) -> list[Generate]:
 
 
 def _lacking(task: Task, settings: Settings) -> list[_Baseline]:
-    """The models are those that the row names, as it may come from a run with other settings."""
+    """Lists what a row lacks, for the models that it names, as its run may have had other settings."""
     record, also = task.record, settings.also
     pool = [candidate["model"] for candidate in record.get("candidates", ())]
     drafted = {draft["model"] for draft in record.get("drafts", ())}

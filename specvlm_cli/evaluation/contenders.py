@@ -1,4 +1,4 @@
-"""What each method answered on one row, and what that took. All is read from the row itself."""
+"""Reads from a row what each contender (the prediction, a model, a vote) answered, and at what cost."""
 
 from collections.abc import Iterable, Sequence
 
@@ -40,7 +40,7 @@ NOTHING = Cost()
 
 
 class Contender(Struct, gc=False):
-    """Several answers score their mean, or for ANY_CORRECT their best."""
+    """Holds one way of answering. Several answers get their mean grade, or for ANY_CORRECT their best."""
 
     answers: Sequence[str | None]
     cost: Cost = NOTHING

@@ -1,4 +1,4 @@
-"""Running counts of how the methods worked."""
+"""Keeps running counts of how the methods worked."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -37,7 +37,7 @@ class SearchCounts:
 
 @dataclass
 class ExitCounts:
-    """Of the graded rows. Late tokens are those of draft and verdict."""
+    """Counts what an early exit saves on the graded rows. Late tokens are those of draft and verdict."""
 
     unanimous: int = 0
     exited: int = 0
@@ -99,7 +99,7 @@ class Counts:
 
 
 def situation_of(record: Record, grades: Grades) -> Situation | None:
-    """A cell of the paper's recovery table."""
+    """Gives the row's cell in the paper's recovery table, or None if the row has no drafts."""
     if not (drafts := record.get("drafts")):
         return None
     right = sum(grades.is_right(draft["answer"]) for draft in drafts)

@@ -1,4 +1,4 @@
-"""Predicts the rows that need it, grades every method on them, and compares the methods."""
+"""Predicts the rows that need it, grades every contender on them, and compares the contenders."""
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,26 +8,12 @@ from typing import NamedTuple
 
 from specvlm_cli.data.tasks import Task
 from specvlm_cli.errors import RowError, UsageError
-from specvlm_cli.evaluation import results
+from specvlm_cli.evaluation import contenders, grading, results
 from specvlm_cli.evaluation.baselines import baselines_stage, reasoning_name
-from specvlm_cli.evaluation.contenders import (
-    EARLY_EXIT,
-    LAST_RUN,
-    PREDICTION,
-    SAMPLE_AVERAGE,
-    Contender,
-    contenders_of,
-)
+from specvlm_cli.evaluation.contenders import EARLY_EXIT, LAST_RUN, PREDICTION
 from specvlm_cli.evaluation.counts import Counts
 from specvlm_cli.evaluation.grade_table import GradeTable
-from specvlm_cli.evaluation.grading import (
-    Grades,
-    check_reference,
-    grade_row,
-    has_answers,
-    judge_needs,
-    scorer_name,
-)
+from specvlm_cli.evaluation.grading import Grades
 from specvlm_cli.evaluation.last_run import LastRun
 from specvlm_cli.evaluation.metrics import METRICS
 from specvlm_cli.evaluation.sweep import parse_sweep, unanswered
@@ -52,13 +38,13 @@ def predicting_stages(settings: Settings, searching: bool = False) -> Sequence[S
 
 
 def _is_predicted(task: Task) -> bool:
-    """A prediction that a failed stage was meant to replace does not count."""
+    """Tells whether a row has a prediction. One that a failed stage was meant to replace does not count."""
     failure = task.earlier_failure
     return task.prediction is not None and not (failure and failure["stage"] in COMMANDS)
 
 
 def _grading(method: Method) -> Stage:
-    return Stage("grade", method, judge_needs, is_forecast=False)
+    return Stage("grade", method, grading.judge_needs, is_forecast=False)
 
 
 class Evaluation:
@@ -120,24 +106,25 @@ class Evaluation:
 
     def _grade_window(self, pipeline: Pipeline, window: list[Task]) -> dict[Task, Grades]:
         settings = self._settings
-        graded = {task: Grades() for task in window if has_answers(task)}
+        graded = {task: Grades() for task in window if grading.has_answers(task)}
         earlier = {task: self._last_run.take(task) for task in graded} if self._last_run else {}
         for task in graded:
             try:
                 if not task.failed:
-                    check_reference(task, settings)
+                    grading.check_reference(task, settings)
             except RowError as error:
                 task.fail("grade", error)
 
         def grade(task: Task, settings: Settings) -> Calls[None]:
-            graded[task] = yield from grade_row(task, contenders_of(task) | earlier.get(task, {}), settings)
+            found = contenders.contenders_of(task) | earlier.get(task, {})
+            graded[task] = yield from grading.grade_row(task, found, settings)
 
         # The sweep goes first, so that the baselines find in the cache now what they would on a rerun.
         swept = {name: self._grade_variant(pipeline, list(graded), name) for name in self._variants}
         predicted = {task for task in window if _is_predicted(task)}
         predicting = [stage.unless(predicted.__contains__) for stage in self._predicting(settings)]
-        grading = replace(_grading(grade), is_due=lambda task, _: task in graded)
-        pipeline.apply([*predicting, baselines_stage(pipeline.runner), grading], window, settings)
+        grade_stage = replace(_grading(grade), is_due=lambda task, _: task in graded)
+        pipeline.apply([*predicting, baselines_stage(pipeline.runner), grade_stage], window, settings)
 
         for name, variant in swept.items():
             for task, grades in variant.items():
@@ -149,19 +136,18 @@ class Evaluation:
         return graded
 
     def _grade_variant(self, pipeline: Pipeline, tasks: list[Task], name: str) -> dict[Task, Grades]:
-        """A row that fails under one value fails as a whole, which keeps the values' rows the same."""
+        """Grades one swept value. A row that fails here fails as a whole, so all values share their rows."""
         settings = self._variants[name]
         originals = {unanswered(task): task for task in tasks if not task.failed}
         graded: dict[Task, Grades] = {}
 
         def grade(twin: Task, settings: Settings) -> Calls[None]:
-            contenders = contenders_of(twin)
-            averaged = SAMPLE_AVERAGE in contenders and "verdict" not in twin.record
-            contender = contenders[SAMPLE_AVERAGE if averaged else PREDICTION]
-            graded[originals[twin]] = yield from grade_row(twin, {name: contender}, settings)
+            found = contenders.contenders_of(twin)
+            averaged = contenders.SAMPLE_AVERAGE in found and "verdict" not in twin.record
+            contender = found[contenders.SAMPLE_AVERAGE if averaged else PREDICTION]
+            graded[originals[twin]] = yield from grading.grade_row(twin, {name: contender}, settings)
 
-        stages = [*self._predicting(settings), _grading(grade)]
-        pipeline.apply(stages, list(originals), settings)
+        pipeline.apply([*self._predicting(settings), _grading(grade)], list(originals), settings)
         for twin, task in originals.items():
             if failure := twin.record.get("error"):
                 reason = failure["message"].removeprefix(f"{task.origin}: ")
@@ -169,27 +155,26 @@ class Evaluation:
         return graded
 
     def _grade_earlier(
-        self, pipeline: Pipeline, earlier: dict[Task, dict[str, Contender]]
+        self, pipeline: Pipeline, earlier: dict[Task, dict[str, contenders.Contender]]
     ) -> dict[Task, Grades]:
-        """A row that fails today may have been right last time, and then it is part of the drop."""
+        """Grades the last run on rows that fail today, since those that were right are part of the drop."""
         originals = {unanswered(task): task for task in earlier}
         graded: dict[Task, Grades] = {}
 
         def grade(twin: Task, settings: Settings) -> Calls[None]:
-            graded[originals[twin]] = yield from grade_row(twin, earlier[originals[twin]], settings)
+            graded[originals[twin]] = yield from grading.grade_row(twin, earlier[originals[twin]], settings)
 
         pipeline.apply([_grading(grade)], list(originals), self._settings)
         return graded
 
     def _repeats(self) -> list[str]:
-        """The reasoning of a model that is prompted for it just as for its short answer."""
+        """Names the reasoning contenders whose model is prompted just as it is for its short answer."""
         prompts = {model: prompts_for(model, self._settings) for model in self._settings.pool}
-        same = (
-            model
+        return [
+            reasoning_name(model)
             for model, own in prompts.items()
             if all(own.text(f"draft{part}") == own.text(f"answer{part}") for part in ("", "_start"))
-        )
-        return [reasoning_name(model) for model in same]
+        ]
 
     def _predicting(self, settings: Settings) -> Sequence[Stage]:
         return predicting_stages(settings, searching=bool(self._sweep and self._sweep.concerns_search))
@@ -202,12 +187,12 @@ class Evaluation:
         task.record["score"] = grades.scores.get(PREDICTION, 0.0)
         self._table.add(task, grades)
         if task.fields:
-            self._counts.scorers[scorer_name(task, self._settings)] += 1
+            self._counts.scorers[grading.scorer_name(task, self._settings)] += 1
         if self._last_run:
             self._last_run.note_flip(task, grades)
 
     def _check_fields(self, window: list[Task]) -> None:
-        """Only the first window is known before models run, so in a longer input this merely warns."""
+        """Checks --by on the first window, all that is known before models run. A longer input only warns."""
         known = tuple({name: None for task in window for name in task.fields})
         for name in self._by:
             if known and name not in known:

@@ -17,13 +17,16 @@ NO_GROUP = "(none)"
 
 @dataclass
 class Column:
-    """One method. Its score is NaN on the rows that it does not cover."""
+    """Holds one contender's grades, which are NaN on the rows that it does not cover."""
 
     model: str | None = None
     scores: "array[float]" = field(default_factory=lambda: array("d"))
     answered: int = 0
     tokens: int = 0
     cost: float = 0.0
+
+    def pad(self, length: int) -> None:
+        self.scores.extend([math.nan] * (length - len(self.scores)))
 
 
 class GradeTable:
@@ -51,18 +54,18 @@ class GradeTable:
         for name, contender in grades.contenders.items():
             column = self.columns.get(name) or self.columns.setdefault(name, Column(contender.model))
             if len(column.scores) < row:
-                self._pad(column, row)
+                column.pad(row)
             column.scores.append(grades.scores[name])
             column.answered += 1
             column.tokens += contender.cost.tokens
             column.cost += contender.cost.dollars
 
     def close(self, *expected: str) -> None:
-        """Counts failed rows as wrong for today's methods, even for `expected` ones that never answered."""
+        """Counts failed rows as wrong for today's contenders, even `expected` ones that never answered."""
         for name in expected if self._failed else ():
             self.columns.setdefault(name, Column())
         for name, column in self.columns.items():
-            self._pad(column, len(self))
+            column.pad(len(self))
             for row in self._failed if name != LAST_RUN else ():
                 column.scores[row] = 0.0
 
@@ -71,7 +74,7 @@ class GradeTable:
         return len(set(self._images))
 
     def score(self, name: str, rows: Iterable[int] | None = None) -> Estimate | None:
-        """None if the method covers none of the rows."""
+        """Gives the contender's mean grade, or None if it covers none of the rows."""
         scores = self.columns[name].scores
         covered = [row for row in rows or range(len(self)) if not math.isnan(scores[row])]
         if not covered:
@@ -79,7 +82,7 @@ class GradeTable:
         return mean_score([scores[row] for row in covered], *self._design(covered, whole=rows is None))
 
     def difference(self, name: str, other: str, rows: Iterable[int] | None = None) -> Estimate | None:
-        """On the rows that both methods cover."""
+        """Gives the paired difference between two contenders, on the rows that both cover."""
         ours, theirs = self.columns[name].scores, self.columns[other].scores
         covered = [row for row in rows or range(len(self)) if not math.isnan(ours[row] - theirs[row])]
         if not covered:
@@ -88,7 +91,7 @@ class GradeTable:
         return mean_difference(differences, *self._design(covered, whole=rows is None))
 
     def official_weights(self, rows: Sequence[int]) -> list[float] | None:
-        """For the rows of one benchmark whose overall score weighs its groups, if all of those are there."""
+        """Gives row weights if the rows are of one benchmark that weighs its groups, and cover them all."""
         benchmark, *others = self._benchmarks.values()
         if others or not benchmark or not benchmark.weighted_by:
             return None
@@ -112,7 +115,3 @@ class GradeTable:
             labels = {str(item) for item in items if item not in (None, "")} or {NO_GROUP}
             for label in labels:
                 self.groups.setdefault(name, {}).setdefault(label, []).append(row)
-
-    @staticmethod
-    def _pad(column: Column, length: int) -> None:
-        column.scores.extend([math.nan] * (length - len(column.scores)))

@@ -1,4 +1,4 @@
-"""Scores every method's answer to one row, by a metric or by a judge."""
+"""Grades every contender's answer to one row, by a metric or by a judge."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -18,10 +18,10 @@ RIGHT = 0.5  # where a partial score must count as right or wrong; ANLS gives no
 
 @dataclass
 class Grades:
-    """With no contenders, those of a failed row: wrong for every method."""
+    """Holds one row's grades. A failed row has no contenders here, and counts as wrong for all of them."""
 
     contenders: dict[str, Contender] = field(default_factory=dict)
-    scores: dict[str, float] = field(default_factory=dict)  # by method
+    scores: dict[str, float] = field(default_factory=dict)  # by contender
     by_answer: dict[str, float] = field(default_factory=dict)
     unclear: int = 0  # replies of the judge
 
@@ -53,7 +53,7 @@ def check_reference(task: Task, settings: Settings) -> None:
 
 
 def grade_row(task: Task, contenders: dict[str, Contender], settings: Settings) -> Calls[Grades]:
-    """Each distinct answer is graded once. The judge is spared those that match a reference exactly."""
+    """Grades each distinct answer once. The judge is spared those that match a reference exactly."""
     judged = _is_judged(task, settings)
     metric = "exact" if judged else _metric(task, settings)
     given = {answer: None for contender in contenders.values() for answer in contender.answers}

@@ -14,13 +14,13 @@ _RULING = re.compile(r"\b(?:(yes)|no)\b", re.IGNORECASE)
 
 
 def is_free_text(task: Task) -> bool:
-    """Benchmarks with a rule-based official scorer keep it, and so do multiple-choice rows."""
+    """Tells whether a judge may grade the row. Multiple choice and rule-based benchmarks keep a metric."""
     benchmark = benchmark_of(task.fields)
     return benchmark.judged if benchmark else not task.options
 
 
 def judge(task: Task, answers: Sequence[str], settings: Settings) -> Calls[list[bool | None]]:
-    """None where the judge said neither yes nor no. It never samples, whatever the other models do."""
+    """Gives rulings, with None for neither yes nor no. It never samples, whatever the other models do."""
     model = str(settings.judge)
     prompts = prompts_for(model, settings)
     reference = prompts.text("judge_or").join(task.fields["answers"])
@@ -34,7 +34,7 @@ def judge(task: Task, answers: Sequence[str], settings: Settings) -> Calls[list[
 
 
 def _ruling(reply: Reply) -> bool | None:
-    """The word that the reply opens with, or else the one it ends on."""
+    """Reads the yes or no that the reply opens with, or else the last one in it."""
     conclusion = (after_thought(reply.text) or "").lstrip(" \n*`\"'")
     rulings = list(_RULING.finditer(conclusion))
     if rulings and rulings[0].start() == 0:

@@ -1,4 +1,4 @@
-"""An earlier run's predictions, paired with today's rows so that both are graded alike."""
+"""Pairs an earlier run's predictions with today's rows, so that both are graded alike."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -46,7 +46,7 @@ class LastRun:
             positions.reverse()
 
     def take(self, task: Task) -> dict[str, Contender]:
-        """The contender of the row's earlier self, if it has one. Rows that look alike pair in order."""
+        """Gives the earlier run's answer to this row, if there is one. Rows that look alike pair in order."""
         for key in _keys(task) if task.fields else ():
             positions = self._positions.get(key, [])
             while positions:
@@ -65,7 +65,7 @@ class LastRun:
 
 
 def _keys(task: Task) -> Iterator[int]:
-    """Strictest first: ids may be renumbered and images moved, but another question is another row."""
+    """Yields keys, strictest first. Ids and image paths may change, but a new question is a new row."""
     id_, question, image = (task.fields.get(name) for name in ("id", "question", "image"))
     yield hash((str(id_), question, str(image)))
     if question and image:

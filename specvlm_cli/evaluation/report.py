@@ -1,4 +1,4 @@
-"""One offline HTML file: the comparison, and every question with all that the models said."""
+"""Writes one offline HTML file with the comparison, and every question with all that the models said."""
 
 import base64
 import io
@@ -25,25 +25,21 @@ class Report:
         self._positions: dict[str, int] = {}  # of thumbnails, by digest
 
     def add(self, task: Task, grades: Grades | None) -> None:
-        record = {name: value for name, value in task.record.items() if name != "image"}
         scores = grades.scores if grades else {}
         right = scores.get(PREDICTION, 0.0) >= RIGHT
-        self._rows.append(
-            {
-                "id": str(task.origin if task.fields.get("id") is None else task.fields["id"]),
-                "question": task.fields.get("question", ""),
-                "options": task.options,
-                "answers": task.fields.get("answers", []),
-                "prediction": task.prediction,
-                "right": right if grades else None,
-                "recovered": right and scores.get(MAJORITY, 1.0) < RIGHT,
-                "right_answers": [each for each in grades.by_answer if grades.is_right(each)]
-                if grades
-                else [],
-                "thumbnail": self._thumbnail_position(task),
-                "record": record,
-            }
-        )
+        row = {
+            "id": str(task.origin if task.fields.get("id") is None else task.fields["id"]),
+            "question": task.fields.get("question", ""),
+            "options": task.options,
+            "answers": task.fields.get("answers", []),
+            "prediction": task.prediction,
+            "right": right if grades else None,
+            "recovered": right and scores.get(MAJORITY, 1.0) < RIGHT,
+            "right_answers": list(filter(grades.is_right, grades.by_answer)) if grades else [],
+            "thumbnail": self._thumbnail_position(task),
+            "record": {name: value for name, value in task.record.items() if name != "image"},
+        }
+        self._rows.append(row)
 
     def write(self, results: Results, file: BinaryIO) -> None:
         import jinja2
@@ -68,7 +64,7 @@ class Report:
         page.dump(file, encoding="utf-8")
 
     def _thumbnail_position(self, task: Task) -> int | None:
-        """None where the image cannot be read, which a row with a prediction is allowed."""
+        """Gives the thumbnail's index, or None for an unreadable image, which a predicted row may have."""
         try:
             digest = task.image.source.digest
             if digest not in self._positions:

@@ -1,4 +1,4 @@
-"""The figures of a finished evaluation, and its quality gates."""
+"""Computes the figures of a finished evaluation, and checks its quality gates."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from specvlm_cli.evaluation.statistics import Estimate
 
 class MethodResult(NamedTuple):
     score: Estimate
-    lead: Estimate | None  # the paired difference from the method that it is compared with
+    lead: Estimate | None  # the paired difference from the contender that it is compared with
     tokens: float = 0.0  # this and the cost are per row
     cost: float = 0.0
     model: str | None = None  # set for a single model
@@ -27,7 +27,7 @@ class MethodResult(NamedTuple):
 
 
 class Change(NamedTuple):
-    """Today's prediction against an earlier run's."""
+    """Compares today's prediction with an earlier run's."""
 
     path: str
     difference: Estimate | None  # None: no rows in common
@@ -77,7 +77,7 @@ class Results:
 
 
 def best_single(table: GradeTable) -> str | None:
-    """Of those that cover the most rows: a model that ran only where it was chosen had the easier ones."""
+    """Names the best model of those with the most rows. One that ran only where chosen had easier ones."""
     singles = [name for name, column in table.columns.items() if column.model]
     scores = {name: score for name in singles if (score := table.score(name))}
     return max(scores, key=lambda name: (scores[name].n, scores[name].value), default=None)
@@ -123,7 +123,7 @@ def change_since(path: str, table: GradeTable, flips: list[Flip]) -> Change:
 def failed_gates(
     prediction: MethodResult | None, fail_under: float | None, change: Change | None
 ) -> list[str]:
-    """A gate with nothing to measure fails."""
+    """Gives a message for each gate that failed. A gate with nothing to measure fails."""
     failures = []
     if fail_under is not None:
         if prediction is None:

@@ -1,4 +1,4 @@
-"""The results in sentences and figures for people. Scores are shown in percent."""
+"""Puts the results into sentences and figures for people. Scores are shown in percent."""
 
 from collections.abc import Iterator
 
@@ -51,7 +51,7 @@ def headline(results: Results) -> str:
 
 
 def scope(results: Results) -> str:
-    """What the scores rest on."""
+    """Says which rows and scorers the scores rest on."""
     counts, parts = results.counts, []
     if results.graded:
         scorers = f" by {', '.join(counts.scorers)}" if counts.scorers else ""

@@ -1,4 +1,4 @@
-"""95% intervals for scores in 0..1 and their paired differences, where rows of one image are not independent.
+"""Gives 95% intervals for scores in 0..1 and their paired differences. Rows of an image are not independent.
 
 Both kinds count the rows at their effective number, and use Student's t over the images.
 docs/evaluation.md gives their coverage in simulation.
@@ -36,7 +36,7 @@ class _Moments(NamedTuple):
 def mean_score(
     scores: Sequence[float], images: Sequence[int], weights: Sequence[float] | None = None
 ) -> Estimate:
-    """Wilson's interval, which keeps its width at scores of 0 and 1."""
+    """Gives the mean with Wilson's interval, which keeps its width at scores of 0 and 1."""
     mean, _, size, t = _moments(scores, images, weights)
     centre = (size * mean + t * t / 2) / (size + t * t)
     half = t * math.sqrt(size * max(mean * (1 - mean), 0) + t * t / 4) / (size + t * t)
@@ -46,7 +46,7 @@ def mean_score(
 def mean_difference(
     differences: Sequence[float], images: Sequence[int], weights: Sequence[float] | None = None
 ) -> Estimate:
-    """Bonett and Price's interval: one more win and one more loss, so that a few ties prove nothing."""
+    """Uses Bonett and Price's interval, which adds one win and one loss so that a few ties prove nothing."""
     mean, mean_square, size, t = _moments(differences, images, weights)
     centre = size * mean / (size + 2)
     half = t * math.sqrt(((size * mean_square + 2) / (size + 2) - centre**2) / (size + 2))
@@ -55,7 +55,7 @@ def mean_difference(
 
 
 def t_quantile(freedom: int) -> float:
-    """The 97.5th percentile of Student's t, by Fisher's expansion."""
+    """Gives the 97.5th percentile of Student's t, by Fisher's expansion."""
     terms = (
         _Z,
         (_Z**3 + _Z) / 4,

@@ -1,4 +1,4 @@
-"""The files that InfographicVQA and MathVista take for their test sets, whose answers are hidden."""
+"""Writes the files that InfographicVQA and MathVista take for their test sets, whose answers are hidden."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +12,7 @@ _MATHVISTA_FIELDS = ("question", "unit", "precision", "question_type", "answer_t
 
 
 class Submission:
-    """Both ask for every question exactly once, so a failed row is entered with an empty answer."""
+    """Each benchmark asks for every question exactly once, so a failed row gets an empty answer."""
 
     def __init__(self) -> None:
         self._benchmark: str | None = None

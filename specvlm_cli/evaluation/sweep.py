@@ -1,4 +1,4 @@
-"""One setting at several values."""
+"""Prepares a sweep, which compares several values of one setting."""
 
 from typing import NamedTuple
 
@@ -13,17 +13,8 @@ _OF_THE_SEARCH = _FIELDS[_FIELDS.index("search") : _FIELDS.index("metric")]
 # These belong to a whole run, or change no answer.
 _FIXED = frozenset(
     {"preset", "cache", "device", "device_memory", "batch_size", "concurrency", "window", "trust_remote_code"}
-    | {
-        "refresh",
-        "max_cost",
-        "models",
-        "limit",
-        "shard",
-        "image_root",
-        "also",
-        "feature_cache",
-        "hub_kernels",
-    }
+    | {"refresh", "max_cost", "models", "limit", "shard", "image_root", "also"}
+    | {"feature_cache", "hub_kernels"}
 )
 
 
@@ -36,13 +27,13 @@ class Sweep(NamedTuple):
         return self.option in _OF_THE_SEARCH
 
     def completed(self, settings: Settings) -> Settings:
-        """The main run needs its models too: where only the sweep names one, it takes the first value."""
+        """Gives the main run's settings. Where only the sweep names a model, they take its first value."""
         unset = self.option in ("pool", "verdict", "search", "prophet") and not getattr(settings, self.option)
         return next(iter(self.variants.values())) if unset else settings
 
 
 def parse_sweep(text: str, settings: Settings) -> Sweep:
-    """From `experts=1,2,3`. A pool's models are joined with `+`."""
+    """Reads a sweep such as `experts=1,2,3`. A pool's models are joined with `+`."""
     name, _, listed = text.partition("=")
     option = name.strip().lstrip("-").lower().replace("-", "_")
     values = list(dict.fromkeys(filter(None, map(str.strip, listed.split(",")))))
@@ -59,7 +50,7 @@ def parse_sweep(text: str, settings: Settings) -> Sweep:
 
 
 def unanswered(task: Task) -> Task:
-    """A copy without the stages' work, since a stage skips the rows that hold its output."""
+    """Copies the task without the stages' work, since a stage skips the rows that hold its output."""
     inputs = ("image", "search") if "verdict" in task.record else ("image",)  # a verdict may read a search
     found = {name: value for name, value in task.record.items() if name in inputs}
     row = {name: value for name, value in task.fields.items() if name.strip().lower() != "prediction"}

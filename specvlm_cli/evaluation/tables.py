@@ -1,4 +1,4 @@
-"""The results as tables of text, which both the terminal and the report show."""
+"""Puts the results into tables of text, which both the terminal and the report show."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -12,7 +12,6 @@ from specvlm_cli.evaluation.sentences import counted, interval, lead, percent
 NAME_WIDTH = 42
 FLIPS_SHOWN = 20
 
-_SCORE_TITLES = ("Score", "95% CI")
 _EXPERTS_RIGHT: dict[ExpertsRight, str] = {"majority": "a majority", "minority": "a minority", "none": "none"}
 
 
@@ -24,7 +23,7 @@ class Table(NamedTuple):
 
 
 def method_labels(results: Results) -> dict[str, str]:
-    """The methods to show, in their order."""
+    """Gives the labels of the contenders to show, in their order."""
     methods, search = results.methods, results.counts.search
     models = dict.fromkeys(each.model for each in methods.values() if each.model)
     labels = {contenders.PREDICTION: "prediction"}
@@ -56,16 +55,16 @@ def short_names(models: Sequence[str]) -> dict[str, str]:
 
 def comparison(results: Results) -> Table:
     labelled = [(label, results.methods[name]) for name, label in method_labels(results).items()]
-    table = _method_results("Method", labelled, "vs best single")
+    table = _score_table("Method", labelled, "vs best single")
     return table._replace(note=_legend(results, table)) if results.best else table
 
 
 def details(results: Results) -> Iterator[Table]:
-    """Each only where the rows hold its data."""
+    """Yields the tables that follow the comparison, each only where the rows hold its data."""
     if results.sweep:
-        yield _method_results("Sweep", list(results.sweep.items()), "vs the first")
+        yield _score_table("Sweep", list(results.sweep.items()), "vs the first")
     for name, groups in results.groups.items():
-        yield _method_results(f"By {name}", list(groups.items()), "vs best single")
+        yield _score_table(f"By {name}", list(groups.items()), "vs best single")
     if results.counts.situations:
         yield _recovery(results.counts)
     if any(results.counts.selected.values()):
@@ -76,23 +75,23 @@ def details(results: Results) -> Iterator[Table]:
         yield _flips(results.change)
 
 
-def _method_results(title: str, labelled: Sequence[tuple[str, MethodResult]], against: str) -> Table:
-    """Columns with nothing to say are left out."""
-    method_results = [result for _, result in labelled]
+def _score_table(title: str, labelled: Sequence[tuple[str, MethodResult]], against: str) -> Table:
+    """Builds a table of scores, and leaves out the columns that are empty."""
+    results = [result for _, result in labelled]
     columns = {
         title: [label for label, _ in labelled],
-        "Score": [percent(each.score.value) for each in method_results],
-        "95% CI": [interval(each.score) for each in method_results],
-        against: [_marked_lead(each) for each in method_results],
-        "n": [f"{each.score.n:,}" for each in method_results],
-        "Tokens": [f"{each.tokens:,.0f}" if each.tokens else "" for each in method_results],
-        "$/1000": [f"{1000 * each.cost:.2f}" if each.cost else "" for each in method_results],
+        "Score": [percent(each.score.value) for each in results],
+        "95% CI": [interval(each.score) for each in results],
+        against: [_starred_lead(each) for each in results],
+        "n": [f"{each.score.n:,}" for each in results],
+        "Tokens": [f"{each.tokens:,.0f}" if each.tokens else "" for each in results],
+        "$/1000": [f"{1000 * each.cost:.2f}" if each.cost else "" for each in results],
     }
     filled = {name: cells for name, cells in columns.items() if any(cells)}
     return Table(list(filled), list(zip(*filled.values(), strict=True)))
 
 
-def _marked_lead(result: MethodResult) -> str:
+def _starred_lead(result: MethodResult) -> str:
     if result.lead is None:
         return ""
     return lead(result.lead) + ("*" if result.lead.excludes_zero else " ")
@@ -111,21 +110,15 @@ def _recovery(counts: Counts) -> Table:
         rows = counts.situations[experts, alone]
         return f"{counts.recovered[experts, alone]:,} of {rows:,}" if rows else "-"
 
-    return Table(
-        [
-            "Predictions right, by experts right",
-            *(["Rows"] if cases == [None] else map(titles.__getitem__, cases)),
-        ],
-        [[label, *(cell(experts, alone) for alone in cases)] for experts, label in _EXPERTS_RIGHT.items()],
-    )
+    headings = ["Rows"] if cases == [None] else [titles[alone] for alone in cases]
+    rows = [[label, *(cell(experts, alone) for alone in cases)] for experts, label in _EXPERTS_RIGHT.items()]
+    return Table(["Predictions right, by experts right", *headings], rows)
 
 
 def _selection(counts: Counts) -> Table:
     labels = short_names([model for model, rows in counts.in_pool.items() if rows])
-    shares = [
-        (label, f"{counts.selected[model] / counts.in_pool[model]:.0%}") for model, label in labels.items()
-    ]
-    return Table(("Chosen as an expert", "Rows"), shares)
+    rows = [(labels[model], f"{counts.selected[model] / counts.in_pool[model]:.0%}") for model in labels]
+    return Table(("Chosen as an expert", "Rows"), rows)
 
 
 def _coverage(results: Results) -> Table:
@@ -133,11 +126,11 @@ def _coverage(results: Results) -> Table:
         (f"{level:.0%}", f"{score.n / results.graded:.0%}", percent(score.value), interval(score))
         for level, score in results.coverage.items()
     ]
-    return Table(("Agreement of at least", "Coverage", *_SCORE_TITLES), rows)
+    return Table(("Agreement of at least", "Coverage", "Score", "95% CI"), rows)
 
 
 def _flips(change: Change) -> Table:
-    """Broken rows come first."""
+    """Lists the rows that turned right or wrong since the last run, the broken ones first."""
     assert change.difference
     flips, difference = sorted(change.flips, key=lambda flip: flip.fixed), change.difference
     rows = [

@@ -1,1 +1,1 @@
-"""The two papers, in plain Python. A method asks for model calls, and never sees a tensor or a cache."""
+"""Implements the two papers in plain Python. A method asks for model calls, and sees no tensor or cache."""

@@ -10,6 +10,8 @@ from specvlm_cli.methods.prompts import prompts_for
 from specvlm_cli.requests import Calls, Chat, Generate, Reply, assistant, user
 from specvlm_cli.settings import Settings
 
+Purpose = Literal["answer", "draft", "verdict"]
+
 
 def direct_request(
     task: Task, model: str, purpose: Literal["answer", "draft"], settings: Settings
@@ -20,13 +22,7 @@ def direct_request(
     return generation(model, chat, purpose, settings, start=prompts.text(f"{purpose}_start"))
 
 
-def generation(
-    model: str,
-    chat: Chat,
-    purpose: Literal["answer", "draft", "verdict"],
-    settings: Settings,
-    start: str = "",
-) -> Generate:
+def generation(model: str, chat: Chat, purpose: Purpose, settings: Settings, start: str = "") -> Generate:
     options = settings.for_model(model)
     max_tokens = options.max_new_tokens or getattr(options, f"{purpose}_tokens")
     chat = (*chat, assistant(start)) if start else chat

@@ -12,7 +12,7 @@ FILL = 0.95  # the sizes are estimates
 
 
 def _by_image(tasks: Sequence[Task]) -> dict[ImageRef | None, list[Task]]:
-    """Rows with no usable image are under None, and fail in their turn."""
+    """Groups the rows by image. Those with no usable image are under None, and fail in their turn."""
     shared: dict[ImageRef | None, list[Task]] = defaultdict(list)
     for task in tasks:
         try:
@@ -23,7 +23,7 @@ def _by_image(tasks: Sequence[Task]) -> dict[ImageRef | None, list[Task]]:
 
 
 def feature_groups(rows: list[Task], backends: Sequence[Backend], limit: float) -> list[list[Task]]:
-    """Rows on one image stay together. Images too large to be kept gain nothing apart, so go last."""
+    """Keeps rows on one image together. Images too large to be cached gain nothing apart, so they go last."""
     if not backends:
         return [rows]
     groups: list[list[Task]] = [[]]

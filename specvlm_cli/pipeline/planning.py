@@ -46,16 +46,15 @@ class Planner:
     def _forecast(
         self, stages: Sequence[Stage], window: list[Task], due: list[Task], settings: Settings
     ) -> None:
-        """From a dry run on copies of some rows. Raises what would stop the run later."""
+        """Forecasts the run from a dry run on copies of some rows, and raises what would stop it later."""
         runner, sample = self._runner, deepcopy(_sample(due))
         dry_run, countdown = DryRun(runner.models, runner.cache.store), runner.executor.progress.countdown
         # The first stage is due for these very rows, and would not know their copies.
         tried = list(takewhile(lambda stage: stage.is_forecast, [stages[0].only(sample), *stages[1:]]))
         for index in range(len(tried)):
             run_first(tried[index:], sample, settings, Runner(dry_run))
-        forecasts = dry_run.forecasts(
-            each for each in needs(stages, window, settings) if each not in self._announced
-        )
+        unannounced = (model for model in needs(stages, window, settings) if model not in self._announced)
+        forecasts = dry_run.forecasts(unannounced)
         for problem in dry_run.problems.values():
             raise problem
         require_space(forecasts)
@@ -72,11 +71,7 @@ class Planner:
 
 
 def run_first(
-    stages: Sequence[Stage],
-    tasks: list[Task],
-    settings: Settings,
-    runner: Runner,
-    cached_only: bool = False,
+    stages: Sequence[Stage], tasks: list[Task], settings: Settings, runner: Runner, cached_only: bool = False
 ) -> None:
     """Runs the first of the stages, and tells the runner of the others' models."""
     stage = stages[0]
@@ -110,7 +105,7 @@ def _foreseen(
 
 
 def _looking_twice(stages: Sequence[Stage], tasks: list[Task], settings: Settings) -> list[str]:
-    """The models whose features must last. One that only writes, at the end, sees each image once."""
+    """Lists the models whose features must last. One that only writes, at the end, sees each image once."""
     by_stage = [own for stage in stages if (own := needs([stage], tasks, settings))]
     *earlier, last = by_stage or [{}]
     in_rounds = settings.verdict_mode == "pairwise"
@@ -119,7 +114,7 @@ def _looking_twice(stages: Sequence[Stage], tasks: list[Task], settings: Setting
 
 
 def _sample(tasks: list[Task]) -> list[Task]:
-    """All rows of some images, since rows that share one share most of their work."""
+    """Picks all rows of some images, since rows that share an image share most of their work."""
     by_image: dict[str, list[Task]] = defaultdict(list)
     for task in tasks:
         by_image[str(task.fields.get("image"))].append(task)

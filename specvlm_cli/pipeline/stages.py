@@ -1,4 +1,4 @@
-"""The stages: which rows each applies to, which models it needs, and which commands run it."""
+"""Defines the stages: which rows each applies to, which models it needs, and which commands run it."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -37,14 +37,12 @@ class Stage:
         return [task for task in tasks if not task.failed and self.is_due(task, settings)]
 
     def only(self, tasks: Sequence[Task]) -> "Stage":
-        """Due for just these rows, whatever they hold by then."""
+        """Gives a copy of the stage that is due for just these rows, whatever they hold by then."""
         chosen = set(tasks)
         return replace(self, is_due=lambda task, _: task in chosen)
 
-    def unless(self, condition: Callable[[Task], bool]) -> "Stage":
-        return replace(
-            self, is_due=lambda task, settings: not condition(task) and self.is_due(task, settings)
-        )
+    def unless(self, is_done: Callable[[Task], bool]) -> "Stage":
+        return replace(self, is_due=lambda task, settings: not is_done(task) and self.is_due(task, settings))
 
 
 def _afresh(method: Method, *outdated: str) -> Method:

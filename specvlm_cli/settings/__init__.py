@@ -1,4 +1,4 @@
-"""Every setting, once: flags, `SPECVLM_*` variables, TOML keys and help all come from these fields."""
+"""Declares each setting once. Flags, `SPECVLM_*` variables, TOML keys and help all come from these fields."""
 
 from functools import cached_property
 from typing import Annotated, Any, Literal
@@ -20,7 +20,7 @@ def doc(text: str, *, metavar: str | None = None) -> Meta:
 
 
 class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
-    """A `[models."NAME"]` table."""
+    """Holds one model's own settings, from a `[models."NAME"]` table."""
 
     dtype: Dtype | None = None
     max_pixels: Pixels | None = None
@@ -145,7 +145,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     vllm_command: Annotated[str | None, doc("The vllm program; by default PATH's.", metavar="PATH")] = None
 
     def for_model(self, model: str) -> ModelSettings:
-        """The model's own table, with its gaps filled from the general settings."""
+        """Gives the model's own table, with its gaps filled from the general settings."""
         if model not in self._resolved:
             own = self.models.get(model, ModelSettings())
             gaps = {name: getattr(self, name) for name in SHARED if getattr(own, name) is None}
@@ -160,13 +160,6 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
 # Settings that a model's table may override. Prompts are layered instead.
 SHARED = frozenset(ModelSettings.__struct_fields__) & frozenset(Settings.__struct_fields__) - {"prompts"}
 
+_LENGTH_LIMITS = {"max_new_tokens", "answer_tokens", "draft_tokens", "verdict_tokens"}
 # These reach a model inside its requests, so changing one needs no second copy of the model.
-PER_REQUEST = {
-    "max_new_tokens",
-    "answer_tokens",
-    "draft_tokens",
-    "verdict_tokens",
-    "temperature",
-    "top_p",
-    "prompts",
-}
+PER_REQUEST = _LENGTH_LIMITS | {"temperature", "top_p", "prompts"}

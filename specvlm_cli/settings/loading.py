@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 
 def load_settings(config: str | Path | None = None, **flags: Any) -> Settings:
-    """`flags` are Settings' fields; None means not given."""
+    """Merges the layers into Settings. `flags` are its fields, where None means not given."""
     given = {name: value for name, value in flags.items() if value is not None}
     layers = [_file_layer(config), _environment_layer(), _checked(given, "the options")]
     chosen = _merged(layers)
@@ -48,7 +48,7 @@ def chosen_cache(config: Path | None) -> str | None:
 
 
 def with_changes(settings: Settings, **changes: Any) -> Settings:
-    """As if `changes` had been given as flags. Values may be text, as typed."""
+    """Gives the settings as if `changes` had been given as flags. Values may be text, as typed."""
     return _validated(_merged([msgspec.to_builtins(settings), _checked(changes, "the options")]))
 
 
@@ -85,7 +85,7 @@ def suggestion(name: str, known: Mapping[str, object] | tuple[str, ...]) -> str:
 
 
 def has_nvidia_gpu() -> bool:
-    """Told from the driver's files, since importing torch takes seconds."""
+    """Looks for the driver's files, since importing torch takes seconds."""
     on_windows = os.name == "nt" or Path("/dev/dxg").exists()  # the latter under WSL
     has_gpu = shutil.which("nvidia-smi") if on_windows else any(Path("/dev").glob("nvidia[0-9]*"))
     return bool(has_gpu) and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
@@ -104,10 +104,7 @@ def _vllm_layer(chosen: Layer) -> Layer:
         return {}
     if not has_nvidia_gpu():
         return {"window": 16_384}
-    models = (
-        *chosen.get("pool", ()),
-        *(chosen.get(role) for role in ("verdict", "search", "prophet", "judge")),
-    )
+    models = (*chosen.get("pool", ()), *map(chosen.get, ("verdict", "search", "prophet", "judge")))
     served = [model for model in models if model and model.startswith(("openai:", "vllm:"))]
     tables = {model: {"concurrency": Settings().concurrency} for model in served}
     return {"window": 16_384, "batch_size": 64, "concurrency": 96, "models": tables}

@@ -17,29 +17,26 @@ BENCHMARKS = {benchmark.name: benchmark for benchmark in catalog.BENCHMARKS}
 
 
 def recognise(cells: Cells, path: Path) -> list[str]:
-    """The benchmarks that a record could be from: by its columns, and then by its file's name."""
-    marks = {
-        *cells,
-        *(f"{name}={value[:40].strip()}" for name, value in cells.items() if isinstance(value, str)),
-    }
+    """Lists the benchmarks that a record could be from, going by its columns and then by its file's name."""
+    values = {f"{name}={value[:40].strip()}" for name, value in cells.items() if isinstance(value, str)}
+    clues = {*cells, *values}
     fitting = [
         name
         for name, each in BENCHMARKS.items()
-        if any(marks.issuperset(signature.split()) for signature in each.signatures)
+        if any(clues.issuperset(signature.split()) for signature in each.signatures)
     ]
-    named = [
-        name for name in fitting or BENCHMARKS if re.search(BENCHMARKS[name].file_name, path.name.lower())
-    ]
+    file_name = path.name.lower()
+    named = [name for name in fitting or BENCHMARKS if re.search(BENCHMARKS[name].file_name, file_name)]
     return named or fitting
 
 
 def benchmark_of(row: Mapping[str, Any]) -> Benchmark | None:
-    """Any other value in `benchmark` is the user's own."""
+    """Gives the known benchmark that the row names. Any other value in `benchmark` is the user's own."""
     return BENCHMARKS.get(str(row.get("benchmark")))
 
 
 def pose(row: Mapping[str, Any]) -> str:
-    """The question as models see it."""
+    """Gives the question as the models see it."""
     benchmark = benchmark_of(row)
     if benchmark is None:
         return "\n".join([row["question"], *_option_lines(row, Benchmark.option_format)])

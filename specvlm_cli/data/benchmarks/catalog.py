@@ -1,4 +1,4 @@
-"""Every benchmark, as one entry each. `benchmark.py` says what the fields mean.
+"""Lists every benchmark, as one entry each. `benchmark.py` says what the fields mean.
 
 To add one, add its entry to BENCHMARKS, and above it a `finish` function if renaming columns is not enough.
 """
@@ -51,7 +51,7 @@ def chartqa(row: Row, cells: Cells, source: Path) -> None:
 
 
 def chartqapro(row: Row, cells: Cells, source: Path) -> None:
-    """Its lists are the turns of a conversation, of which the last is asked."""
+    """Reads the row's lists as the turns of a conversation, of which the last is asked."""
     *earlier, row["question"] = row["question"]
     answers = row.get("answers", [])
     if earlier:
@@ -86,7 +86,7 @@ def mathvista(row: Row, cells: Cells, source: Path) -> None:
 
 
 def vstar(row: Row, cells: Cells, source: Path) -> None:
-    """Its text holds the question, the options and a closing instruction, which our own replaces."""
+    """Splits the text into question and options, and drops its closing instruction, which ours replaces."""
     lines = row["question"].splitlines()
     if options := [line for line in lines if re.match(_LABEL.format("[A-Z]"), line)]:
         row["question"], row["options"] = "\n".join(lines[: lines.index(options[0])]), options

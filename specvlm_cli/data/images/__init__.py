@@ -1,4 +1,4 @@
-"""Images as values: named by their content, and decoded only when a model must see them."""
+"""Treats images as values, which are named by their content and decoded only when a model must see them."""
 
 import base64
 import hashlib
@@ -28,7 +28,7 @@ class Resize(Struct, frozen=True, tag=True):
 
 
 class ImageRef(Struct, frozen=True):
-    """A source's upright RGB pixels, after a series of edits."""
+    """Stands for a source's upright RGB pixels, after a series of edits."""
 
     source: Source
     edits: tuple[Crop | Resize, ...] = ()
@@ -67,7 +67,7 @@ class ImageRef(Struct, frozen=True):
 
     @property
     def stated_size(self) -> Size:
-        """This reads only the header, so width and height may be swapped."""
+        """Gives the size from the header alone, so width and height may be swapped."""
         from specvlm_cli.data.images import pixels
 
         return self.size if self.edits else pixels.header_size(self.source)
@@ -78,11 +78,10 @@ class ImageRef(Struct, frozen=True):
 
         bitmap = pixels.original(self.source)
         for edit in self.edits:
-            bitmap = (
-                pixels.cropped(bitmap, edit.box)
-                if isinstance(edit, Crop)
-                else pixels.resized(bitmap, edit.size, edit.filter)
-            )
+            if isinstance(edit, Crop):
+                bitmap = pixels.cropped(bitmap, edit.box)
+            else:
+                bitmap = pixels.resized(bitmap, edit.size, edit.filter)
         return bitmap
 
     def load_once(self, most_pixels: int | None) -> "Image":

@@ -73,7 +73,7 @@ def header_size(source: Source) -> Size:
 
 
 def original(source: Source) -> Image.Image:
-    """The latest are kept, since a search crops one original many times."""
+    """Gives the decoded image. The latest are kept, since a search crops one original many times."""
     with _keeping:
         bitmap = _kept.pop(source, None)
     if bitmap is None:
@@ -87,7 +87,7 @@ def original(source: Source) -> Image.Image:
 
 
 def decode(source: Source, pixels: int | None = None) -> Image.Image:
-    """With `pixels`, it may come out smaller, but with at least that many."""
+    """Decodes the image. With `pixels`, it may come out smaller, but with at least that many."""
     with _opened(source.content) as bitmap:
         if pixels:
             scale = math.sqrt(pixels / (bitmap.width * bitmap.height))
@@ -109,10 +109,9 @@ def _opened(source: Path | bytes) -> Iterator[Image.Image]:
     # EPS is a program, which Pillow would hand to Ghostscript.
     Image.init()
     formats = [format for format in Image.ID if format != "EPS"]
+    file = source if isinstance(source, Path) else io.BytesIO(source)
     try:
-        with Image.open(
-            source if isinstance(source, Path) else io.BytesIO(source), formats=formats
-        ) as bitmap:
+        with Image.open(file, formats=formats) as bitmap:
             yield bitmap
     except Image.DecompressionBombError as error:
         raise RowError(f"{name} is over the limit of {MAX_PIXELS:,} pixels; scale it down") from error

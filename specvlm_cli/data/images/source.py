@@ -1,4 +1,4 @@
-"""An image file, named by its content."""
+"""Names an image file by its content."""
 
 import hashlib
 import stat

@@ -18,7 +18,7 @@ _NAME_IT = f"give --benchmark, one of {', '.join(BENCHMARKS)}"
 
 
 def import_benchmark(paths: Sequence[Path], images: Path, benchmark: str | None = None) -> Iterator[Row]:
-    """Rows in file order, each with an `id` of its own. A bad record gives a row with an error.
+    """Yields rows in file order, each with an `id` of its own. A bad record gives a row with an error.
 
     Embedded images are stored in `images`, and named ones are looked for there first.
     """
@@ -43,9 +43,8 @@ def _benchmark_in(path: Path, given: str | None) -> str:
         names = [given] if given else recognise(cells, path)
         columns = f"{path}: the columns {list(cells)!r:.300}"
         if len(names) != 1:
-            problems.append(
-                f"{columns} fit {' and '.join(names) or 'no benchmark in particular'}; {_NAME_IT}"
-            )
+            fitting = " and ".join(names) or "no benchmark in particular"
+            problems.append(f"{columns} fit {fitting}; {_NAME_IT}")
         elif not (image_column(cells) and cells.keys() & BENCHMARKS[names[0]].columns_of("question")):
             problems.append(f"{columns} lack the question or the image of {names[0]}; check the file")
         else:
@@ -54,7 +53,7 @@ def _benchmark_in(path: Path, given: str | None) -> str:
 
 
 def _questions(path: Path) -> Iterator[tuple[int, Cells | RowError]]:
-    """Flat records: TallyQA nests an image's questions in `qa`, and MathVista some columns in `metadata`."""
+    """Flattens TallyQA's questions on one image, in `qa`, and MathVista's columns in `metadata`."""
     for place, cells in read_records(path):
         if isinstance(cells, RowError):
             yield place, cells

@@ -3,7 +3,7 @@
 import csv
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ _CHUNK_SIZE = 1 << 22  # the JSON parser starts a long string again at every chu
 
 
 def read_records(path: Path) -> Iterator[tuple[int, Cells | RowError]]:
-    """Column names come in lower case, with `_` between words. Damage is yielded, not raised."""
+    """Yields records with lower-case column names, with `_` between words. Damage is yielded, not raised."""
     read = _READERS.get(path.suffix.lower())
     if read is None:
         raise UsageError(f"cannot import {path}: name files that end in {', '.join(_READERS)}")
@@ -100,7 +100,7 @@ def _json(path: Path) -> Records:
 
 
 def _json_records(path: Path) -> Iterator[Any]:
-    """An array, an array under `data`, an object keyed by id, or one object after another."""
+    """Reads an array, an array under `data`, an object keyed by id, or one object after another."""
     with path.open(encoding="utf-8-sig") as file:
         prefix = "item" if file.read(1024).lstrip().startswith("[") else ""
         file.seek(0)
@@ -121,9 +121,4 @@ def _cut_short(expected: str, error: Exception) -> RowError:
     return RowError(f"not valid {expected} from here on ({cause}); mend it or download it again")
 
 
-_READERS: dict[str, Callable[[Path], Records]] = {
-    ".parquet": _parquet,
-    ".tsv": _tsv,
-    ".json": _json,
-    ".jsonl": _jsonl,
-}
+_READERS = {".parquet": _parquet, ".tsv": _tsv, ".json": _json, ".jsonl": _jsonl}

@@ -28,7 +28,7 @@ def image_column(cells: Cells) -> str | None:
 
 
 class ImageFiles:
-    """The images of one benchmark file. Embedded ones are stored in `folder`, named by their content."""
+    """Finds one benchmark file's images. Embedded ones are stored in `folder`, named by their content."""
 
     def __init__(self, source: Path, folder: Path) -> None:
         self._folder = folder.absolute()
@@ -41,7 +41,7 @@ class ImageFiles:
         self._ahead = read_records(source)
 
     def path_of(self, cells: Cells) -> Path | None:
-        """None for a row without an image."""
+        """Gives the path of the record's image, or None if it has no image."""
         image = _image_cell(cells)
         if image is None:
             return None
@@ -55,7 +55,7 @@ class ImageFiles:
         return path
 
     def _borrowed(self, index: str) -> Path:
-        """The owner may come later: a second reader runs ahead, through the file once at most."""
+        """Finds another row's image. That row may come later, so a second reader runs ahead, once at most."""
         while index not in self._by_index:
             _, cells = next(self._ahead, (0, None))
             if cells is None:

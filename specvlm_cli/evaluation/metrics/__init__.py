@@ -1,4 +1,4 @@
-"""Scores in 0..1 for one prediction. docs/benchmarks.md says which official scorer each follows."""
+"""Grades one prediction from 0 to 1. docs/benchmarks.md says which official scorer each metric follows."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -14,22 +14,17 @@ from specvlm_cli.methods.answer_reader.choices import read_choice
 
 Metric = Callable[[str, Mapping[str, Any]], float]
 
-_NUMBER_WORDS = {
-    word: str(number)
-    for number, word in enumerate(
-        re.findall(
-            r"\w+",
-            "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
-            "fifteen sixteen seventeen eighteen nineteen twenty",
-        )
-    )
-}
+_UP_TO_TWENTY = (
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
+    "fifteen sixteen seventeen eighteen nineteen twenty"
+)
+_NUMBER_WORDS = {word: str(number) for number, word in enumerate(_UP_TO_TWENTY.split())}
 _QUANTITY = re.compile(rf"[$€£¥]?\s*({NUMBER.pattern})(?:\s*/\s*([1-9]\d*))?\s*([^\d,.]*)")
 _MAGNITUDES = {"%": 0.01, "percent": 0.01, "": 1, "thousand": 1e3, "million": 1e6, "billion": 1e9}
 
 
 def grade(metric: str, prediction: str, row: Mapping[str, Any]) -> float:
-    """`row` needs `answers`. The prediction counts exactly as given, padding included."""
+    """Grades the prediction against the row's `answers`. It counts exactly as given, padding included."""
     if metric not in METRICS:
         raise UsageError(f"unknown metric {metric!r}; choose one of {', '.join(METRICS)}")
     return METRICS[metric](prediction, row)
@@ -73,7 +68,7 @@ def _same_count(prediction: str, answer: str) -> bool:
 
 
 def _equivalent(prediction: str, answer: str) -> bool:
-    """What a judge would surely accept: the same quantity, or the same words."""
+    """Accepts what a judge surely would: the same quantity, or the same words."""
     prediction, answer = (squeezed(text).rstrip(".") for text in (prediction, answer))
     given, wanted = (_QUANTITY.fullmatch(_NUMBER_WORDS.get(text, text)) for text in (prediction, answer))
     if not (given and wanted):
@@ -107,7 +102,7 @@ def _ocrbench(prediction: str, row: Mapping[str, Any]) -> float:
 
 
 def _choice(prediction: str, row: Mapping[str, Any]) -> float:
-    """Without `options` they are taken to be in the question, and only letters can be compared."""
+    """Compares the options picked. With no `options`, they are in the question, so only letters count."""
     options = row.get("options") or ascii_uppercase
 
     def option(text: str) -> str | None:

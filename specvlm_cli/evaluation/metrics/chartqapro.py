@@ -1,4 +1,4 @@
-"""ChartQAPro's score. It keeps the official scorer's oddities, so figures compare with published ones."""
+"""Grades as ChartQAPro's official scorer does, oddities included, so figures compare with published ones."""
 
 import re
 from collections.abc import Mapping
@@ -33,7 +33,7 @@ def _item_score(prediction: str, target: str, year_flag: str) -> float:
 
 
 def _quoted(target: str) -> str:
-    """`[Chad, Mali]` as `['Chad', 'Mali']`, where quoting each word gives a valid list."""
+    """Turns `[Chad, Mali]` into `['Chad', 'Mali']`, where quoting each word gives a valid list."""
     if not re.fullmatch(r"\[.*\]", target.strip()):
         return target
     repaired = _BARE_WORD.sub(r"'\g<0>'", target.strip())

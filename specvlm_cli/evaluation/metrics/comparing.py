@@ -1,4 +1,4 @@
-"""Comparisons of text and numbers that several metrics share."""
+"""Compares text and numbers in ways that several metrics share."""
 
 import re
 
@@ -12,7 +12,7 @@ def squeezed(text: str) -> str:
 
 
 def edit_ratio(first: str, second: str) -> float:
-    """As DocVQA's scorer has it: case and spacing cost no edits, but padding counts in the length."""
+    """Follows DocVQA's scorer: case and spacing cost no edits, but padding counts in the length."""
     length = max(len(first.upper()), len(second.upper()), 1)
     return Levenshtein.distance(squeezed(first), squeezed(second)) / length
 

@@ -1,4 +1,4 @@
-"""MathVista's normalisation of answers. Rules stand in for the LLM that officially extracts them."""
+"""Normalises answers as MathVista does. Rules stand in for the LLM that officially extracts them."""
 
 import math
 import re
@@ -17,7 +17,7 @@ def mathvista(prediction: str, row: Mapping[str, Any]) -> float:
 
 
 def normalised(prediction: str, row: Mapping[str, Any]) -> str | None:
-    """The prediction in the form of the reference: an option's text, a rounded number or a list."""
+    """Puts the prediction in the form of the reference: an option's text, a rounded number or a list."""
     if options := row.get("options"):
         return _option(prediction.strip(), options)
     if row.get("answer_type") not in ("integer", "float"):

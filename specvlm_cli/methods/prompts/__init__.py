@@ -1,4 +1,4 @@
-"""Prompt templates: the defaults, then a model's own set, then the user's `--prompts` file."""
+"""Layers the prompt templates: the defaults, then a model's own set, then the user's `--prompts` file."""
 
 import re
 from functools import cache
@@ -27,7 +27,7 @@ class Prompts:
         return _FIELD.sub(lambda field: str(fields.get(field[1], field[0])), self._templates[name])
 
     def around(self, name: str, image: ImageRef, /, **fields: object) -> tuple[Part, ...]:
-        """For a template that places its own `{image}`."""
+        """Fills a template that places its own `{image}`, and gives the image with the text on each side."""
         before, _, after = self._templates[name].partition("{image}")
         halves = Prompts({"before": before, "after": after})
         return halves.text("before", **fields), image, halves.text("after", **fields)
@@ -45,9 +45,8 @@ def check_prompts(settings: Settings) -> None:
 
 @cache
 def _layered(own: str | None, users: str | None) -> Prompts:
-    defaults = {
-        name: text for part in _DEFAULTS for name, text in read_toml(_FOLDER / f"{part}.toml").items()
-    }
+    parts = (read_toml(_FOLDER / f"{part}.toml") for part in _DEFAULTS)
+    defaults = {name: text for part in parts for name, text in part.items()}
     templates = dict(defaults)
     own_file = own and (own if own.endswith(".toml") else _FOLDER / f"{own}.toml")
     for path in filter(None, (own_file, users)):

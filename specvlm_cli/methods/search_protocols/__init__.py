@@ -1,4 +1,4 @@
-"""How each search model asks for a crop. Three formats are their publishers', and `grid` is ours."""
+"""Defines how each search model asks for a crop. Three formats are their publishers', and `grid` is ours."""
 
 from specvlm_cli.methods.search_protocols import grid
 from specvlm_cli.methods.search_protocols.deepeyes import DeepEyes

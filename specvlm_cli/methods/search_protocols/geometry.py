@@ -18,7 +18,7 @@ def fitted(view: View, least: int, most: int) -> View:
 
 
 def fit_to_patches(size: Size, least: int, most: int) -> Size:
-    """Whole patches, and an area between `least` and `most`, as Qwen2.5-VL's processor would choose."""
+    """Gives a size in whole patches, with an area from `least` to `most`, as Qwen2.5-VL's processor would."""
     width, height = (max(PATCH, round(side / PATCH) * PATCH) for side in size)
     if width * height > most:
         scale = math.sqrt(most / math.prod(size))
@@ -40,7 +40,7 @@ def parse_object(text: str) -> dict[str, Any]:
 
 
 def parse_tool_call(text: str, names: tuple[str, ...]) -> dict[str, Any]:
-    """The arguments of a call to the tool with one of these names."""
+    """Gives the arguments of a call to the tool with one of these names."""
     call = parse_object(text)
     if call.get("name") not in names:
         raise BadRequest(f"the only tool for this image is {names[0]}")
@@ -51,13 +51,10 @@ def parse_tool_call(text: str, names: tuple[str, ...]) -> dict[str, Any]:
 
 
 def parse_corners(arguments: dict[str, Any]) -> Corners:
-    values = arguments.get("bbox_2d")
+    values: Any = arguments.get("bbox_2d")
     # The comparison also refuses NaN, infinity and integers too long for a float.
-    if (
-        not isinstance(values, list)
-        or len(values) != 4
-        or not all(type(v) in (int, float) and abs(v) < 1e9 for v in values)
-    ):
+    is_finite = isinstance(values, list) and all(type(v) in (int, float) and abs(v) < 1e9 for v in values)
+    if not is_finite or len(values) != 4:
         raise BadRequest("bbox_2d must be a list of four finite numbers")
     left, top, right, bottom = values
     if left >= right or top >= bottom:

@@ -1,15 +1,11 @@
-"""Ours: a model that was never trained to search picks among overlapping crops by its yes/no likelihood."""
+"""In our protocol, a model not trained to search picks among overlapping crops by its yes/no likelihood."""
 
 import math
 from itertools import product
 
 from specvlm_cli.data.records import Box
 from specvlm_cli.methods.answer_reader.reader import extract
-from specvlm_cli.methods.self_prophetic_decoding.algorithm import (
-    draft_answer,
-    verify_and_roll_back,
-    verify_grounding,
-)
+from specvlm_cli.methods.self_prophetic_decoding import algorithm
 from specvlm_cli.methods.self_prophetic_decoding.episode import Episode
 from specvlm_cli.methods.self_prophetic_decoding.prophecy import Check, Prophecy
 from specvlm_cli.methods.self_prophetic_decoding.protocol import View
@@ -47,10 +43,10 @@ def _choose(episode: Episode, crops: list[View]) -> Calls[tuple[View, Check]]:
     )
     margins = [no.nll - yes.nll for yes, no in zip(likelihoods[::2], likelihoods[1::2], strict=True)]
     best, runner_up = (crops[index] for index in sorted(range(len(crops)), key=lambda i: -margins[i])[:2])
-    check = yield from verify_grounding(episode, best.image)
+    check = yield from algorithm.verify_grounding(episode, best.image)
     if check.label != "no":  # "closer" is what the next turn does anyway
         return best, check
-    second_check = yield from verify_grounding(episode, runner_up.image)
+    second_check = yield from algorithm.verify_grounding(episode, runner_up.image)
     if second_check.label == "no":
         return best, check
     episode.turn["vetoed"].append(best.box)
@@ -58,7 +54,7 @@ def _choose(episode: Episode, crops: list[View]) -> Calls[tuple[View, Check]]:
 
 
 def _take_note(episode: Episode, view: View, description: Prophecy | None) -> Calls[Chat]:
-    """The turn's reasoning: what this view shows."""
+    """Has the model say what this view shows, which is the turn's reasoning."""
     chat = (user(view.image, episode.prompts.text("grid_note", question=episode.task.fields["question"])),)
     said, _ = yield from _reply(episode, chat, description, "quoted_description", NOTE_TOKENS)
     episode.turn["text"] = said.text.strip()
@@ -68,10 +64,9 @@ def _take_note(episode: Episode, view: View, description: Prophecy | None) -> Ca
 def _answer(episode: Episode, view: View, chat: Chat) -> Calls[None]:
     asked = episode.prompts.text("grid_answer", question=episode.task.question)
     chat = (*chat, user(asked)) if chat else (user(view.image, asked),)
-    prophecy = yield from draft_answer(episode, view.image)
-    said, truncated = yield from _reply(
-        episode, chat, prophecy, "quoted_answer_cue", episode.options.answer_tokens or 1
-    )
+    prophecy = yield from algorithm.draft_answer(episode, view.image)
+    max_tokens = episode.options.answer_tokens or 1
+    said, truncated = yield from _reply(episode, chat, prophecy, "quoted_answer_cue", max_tokens)
     episode.turn["text"] = f"{episode.turn['text']}\n{said.text.strip()}".strip()
     answer = extract(said.text, truncated=truncated, options=episode.task.options).answer
     episode.end("length" if truncated else "answer" if answer else "no-answer", answer)
@@ -85,14 +80,14 @@ def _reply(
         quoted = episode.prompts.text(quotation, text=prophecy.tokens.text.strip())
         chat = (*chat[:-1], user(*chat[-1].parts, quoted))
     elif prophecy:
-        said += yield from verify_and_roll_back(episode, chat, (), prophecy)
+        said += yield from algorithm.verify_and_roll_back(episode, chat, (), prophecy)
     room = (episode.options.max_new_tokens or max_tokens) - said.token_count
     reply = yield from episode.write(chat, said.parts, max(1, room))
     return said + reply.tokens, reply.truncated
 
 
 def overlapping_crops(box: Box, native: int) -> list[Box]:
-    """None at native resolution. Anything up to half a native view wide lies whole in one of them."""
+    """Gives crops, or none at native resolution. Anything up to half a native view wide lies whole in one."""
     left, top, right, bottom = box
     longest = max(right - left, bottom - top)
     if longest <= NEAR_ENOUGH * native:

@@ -1,4 +1,4 @@
-"""Mini-o3: boxes from 0 to 1, relative to the original or to any earlier crop."""
+"""Mini-o3 gives boxes from 0 to 1, relative to the original or to any earlier crop."""
 
 import math
 import re
@@ -19,6 +19,7 @@ class MiniO3(Protocol):
     max_turns = 12
     max_turn_tokens = 8192
     max_context = 30_768
+    error_prompt = "mini_o3_error"
     stops = ("</grounding>", "</answer>")
 
     def __init__(self, episode: Episode) -> None:
@@ -62,9 +63,6 @@ class MiniO3(Protocol):
         self._sources[f"observation_{turn + 1}"] = crop
         labels = {"action_turn": turn, "observation_turn": turn + 1}
         return user(*self.prompts.around("mini_o3_observation", self.shown(crop), **labels))
-
-    def refuse(self, reason: str) -> Message:
-        return user(self.prompts.text("mini_o3_error", reason=reason))
 
     def _within_limits(self, image: ImageRef, filter: Filter) -> ImageRef:
         width, height = image.size

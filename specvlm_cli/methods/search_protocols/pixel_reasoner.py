@@ -1,12 +1,7 @@
-"""Pixel Reasoner: padded boxes on any image so far, no think tags, and a boxed answer."""
+"""Pixel Reasoner asks for padded boxes on any image so far, writes no think tags, and boxes its answer."""
 
 from specvlm_cli.data.images import ImageRef
-from specvlm_cli.methods.search_protocols.geometry import (
-    fitted,
-    parse_corners,
-    parse_tool_call,
-    require_shape,
-)
+from specvlm_cli.methods.search_protocols import geometry
 from specvlm_cli.methods.self_prophetic_decoding.episode import Episode
 from specvlm_cli.methods.self_prophetic_decoding.protocol import BadRequest, Protocol, View
 from specvlm_cli.requests import Chat, Message, system, user
@@ -22,6 +17,7 @@ class PixelReasoner(Protocol):
     max_turns = 5
     max_turn_tokens = 2048
     max_context = 12_088
+    error_prompt = "pixel_reasoner_error"
     stops = ()
     thought_start = ""
     thought_end = "<tool_call>"
@@ -30,12 +26,11 @@ class PixelReasoner(Protocol):
     def __init__(self, episode: Episode) -> None:
         super().__init__(episode)
         # Crops are cut from these resized images, not from the file.
-        self._images = [fitted(self.original, MIN_PIXELS, MAX_INPUT_PIXELS)]
+        self._images = [geometry.fitted(self.original, MIN_PIXELS, MAX_INPUT_PIXELS)]
 
     def opening(self) -> Chat:
-        asked = self.prompts.around(
-            "pixel_reasoner_question", self.shown(self._images[0]), question=self.task.question
-        )
+        image = self.shown(self._images[0])
+        asked = self.prompts.around("pixel_reasoner_question", image, question=self.task.question)
         return system(self.prompts.text("pixel_reasoner_system")), user(*asked)
 
     def request_in(self, reply: str) -> str | None:
@@ -44,8 +39,8 @@ class PixelReasoner(Protocol):
         return request.removesuffix("</tool_call>") if opening and request.endswith("</tool_call>") else None
 
     def zoom(self, request: str) -> View:
-        arguments = parse_tool_call(request, _TOOL_NAMES)
-        left, top, right, bottom = corners = parse_corners(arguments)
+        arguments = geometry.parse_tool_call(request, _TOOL_NAMES)
+        left, top, right, bottom = corners = geometry.parse_corners(arguments)
         number = arguments.get("target_image")
         if type(number) is not int or not 1 <= number <= len(self._images):
             raise BadRequest(f"target_image must be a whole number from 1 to {len(self._images)}")
@@ -59,17 +54,13 @@ class PixelReasoner(Protocol):
             int(min(1, right + PADDING) * width),
             int(min(1, bottom + PADDING) * height),
         )
-        return fitted(target.crop(require_shape(box, min_side=29)), MIN_PIXELS, MAX_CROP_PIXELS)
+        crop = target.crop(geometry.require_shape(box, min_side=29))
+        return geometry.fitted(crop, MIN_PIXELS, MAX_CROP_PIXELS)
 
     def shown(self, crop: View) -> ImageRef:
-        return fitted(crop, MIN_SHOWN_PIXELS, self.pixel_limit(MAX_CROP_PIXELS)).image
+        return geometry.fitted(crop, MIN_SHOWN_PIXELS, self.pixel_limit(MAX_CROP_PIXELS)).image
 
     def observe(self, crop: View, turn: int) -> Message:
         self._images.append(crop)
-        width, height = crop.image.size
-        return user(
-            *self.prompts.around("pixel_reasoner_observation", self.shown(crop), width=width, height=height)
-        )
-
-    def refuse(self, reason: str) -> Message:
-        return user(self.prompts.text("pixel_reasoner_error", reason=reason))
+        (width, height), image = crop.image.size, self.shown(crop)
+        return user(*self.prompts.around("pixel_reasoner_observation", image, width=width, height=height))

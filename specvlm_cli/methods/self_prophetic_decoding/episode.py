@@ -1,4 +1,4 @@
-"""One search for one answer. It calls the search model, and keeps the record of the turns."""
+"""An episode is one search for one answer. It calls the search model, and keeps the record of the turns."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -34,9 +34,7 @@ class Episode:
 
     def ask(self, *requests: Request) -> Calls[list[Any]]:
         results = yield requests
-        self.trajectory["usage"] = total_usage(
-            self.trajectory["usage"], *(result.usage for result in results)
-        )
+        self.trajectory["usage"] = total_usage(self.trajectory["usage"], *(each.usage for each in results))
         return results
 
     def write(

@@ -1,4 +1,4 @@
-"""What the prophet writes. The paper prints no prompt, so these labels and cuts are ours."""
+"""A prophecy is what the prophet writes. The paper prints no prompt, so these labels and cuts are ours."""
 
 import re
 from typing import NamedTuple
@@ -11,7 +11,7 @@ _TAG = re.compile(r"</?[|a-z]|\\boxed")
 
 
 class Prophecy(NamedTuple):
-    """The paper's O_i, with the log-probability that the prophet gave each token."""
+    """Holds the paper's O_i, with the log-probability that the prophet gave each token."""
 
     tokens: Tokens
     logprobs: tuple[float, ...]
@@ -33,7 +33,7 @@ class Prophecy(NamedTuple):
 
 
 class Check(NamedTuple):
-    """The prophet's view of a crop. With no label, it does not intervene."""
+    """Holds what the prophet says of a crop. With no label, the prophet does not intervene."""
 
     label: str | None = None
     description: Prophecy | None = None

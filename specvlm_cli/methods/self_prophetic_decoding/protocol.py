@@ -1,4 +1,4 @@
-"""What the algorithm needs to know of a search model's format. `methods/search_protocols/` has them."""
+"""Declares what the algorithm needs of a search model's format. See `methods/search_protocols/`."""
 
 import math
 from abc import ABC, abstractmethod
@@ -8,11 +8,11 @@ from typing import ClassVar, Self
 from specvlm_cli.data.images import ImageRef
 from specvlm_cli.data.records import Box
 from specvlm_cli.methods.self_prophetic_decoding.episode import Episode
-from specvlm_cli.requests import Chat, Message
+from specvlm_cli.requests import Chat, Message, user
 
 
 class BadRequest(Exception):
-    """A zoom that cannot be carried out. The message goes back to the model."""
+    """The zoom cannot be carried out. The message goes back to the model."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class View:
         return cls(image, (0, 0, *image.size))
 
     def crop(self, box: Box) -> Self:
-        """`box` is in this view's own pixels."""
+        """Cuts out `box`, which is in this view's own pixels."""
         left, top, right, bottom = self.box
         width, height = self.image.size
         x, y = (right - left) / width, (bottom - top) / height
@@ -40,6 +40,7 @@ class Protocol(ABC):
     max_turns: ClassVar[int]
     max_turn_tokens: ClassVar[int]
     max_context: ClassVar[int]
+    error_prompt: ClassVar[str]  # the template that tells the model why a request was refused
     stops: ClassVar[tuple[str, ...]]
     thought_start: ClassVar[str] = "<think>"
     thought_end: ClassVar[str] = "</think>"
@@ -54,22 +55,22 @@ class Protocol(ABC):
 
     @abstractmethod
     def request_in(self, reply: str) -> str | None:
-        """The zoom request that this reply counts as, if any."""
+        """Gives the zoom request that this reply counts as, if any."""
 
     @abstractmethod
     def zoom(self, request: str) -> View:
-        """Raises BadRequest. The crop is not yet one that later requests can name."""
+        """Cuts the crop that was asked for, or raises BadRequest. Later requests cannot name it yet."""
 
     @abstractmethod
     def shown(self, crop: View) -> ImageRef:
-        """The crop at the size at which the models see it."""
+        """Gives the crop at the size at which the models see it."""
 
     @abstractmethod
     def observe(self, crop: View, turn: int) -> Message:
         """Returns the crop that turn number `turn` (from 0) asked for, and lets later requests name it."""
 
-    @abstractmethod
-    def refuse(self, reason: str) -> Message: ...
+    def refuse(self, reason: str) -> Message:
+        return user(self.prompts.text(self.error_prompt, reason=reason))
 
     def pixel_limit(self, usual: int) -> int:
         """Resizing here, not in the engine, keeps the model's coordinates in step with what it saw."""

@@ -26,9 +26,8 @@ def prophesy(task: Task, settings: Settings, search: Searcher) -> Calls[None]:
         record["max_pixels"] = limit
     if others:
         record["samples"] = others
-    voices = [each["answer"] for each in trajectories] + [
-        each["prophet_answer"] for each in trajectories if "prophet_answer" in each
-    ]
+    voices = [each["answer"] for each in trajectories]
+    voices += [each["prophet_answer"] for each in trajectories if "prophet_answer" in each]
     task.record["search"] = record
     task.row["prediction"] = first["answer"] or ""
     task.record["agreement"] = agreement(first["answer"], voices)

@@ -1,4 +1,4 @@
-"""The search model's turn so far: what it wrote, what it accepted, and what was forced on it."""
+"""Holds the search model's turn so far: what it wrote, what it accepted, and what was forced on it."""
 
 from specvlm_cli.requests import Tokens
 
@@ -19,7 +19,7 @@ class TurnText:
         return sum(len(part) for part in self.parts if isinstance(part, Tokens))
 
     def up_to(self, length: int) -> "TurnText":
-        """The first `length` characters. Tokens stay tokens, unless the cut runs through one."""
+        """Gives the first `length` characters. Tokens stay tokens, unless the cut runs through one."""
         kept = TurnText()
         for part in self.parts:
             if isinstance(part, Tokens):

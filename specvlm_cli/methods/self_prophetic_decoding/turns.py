@@ -1,4 +1,4 @@
-"""One turn of the search model. The paper leaves these details open, so they are ours."""
+"""Runs one turn of the search model. The paper leaves these details open, so they are ours."""
 
 import re
 
@@ -15,7 +15,7 @@ _REVERSED_TEXT_LOOPS = re.compile(r"(?=(.{40}))(.{1,200}?)(?=\1)\2{3}", re.DOTAL
 
 
 class SearchTurn:
-    """The paper's C_i, while it is being written."""
+    """Holds the paper's C_i while it is being written."""
 
     def __init__(self, episode: Episode, protocol: Protocol, history: Chat) -> None:
         self.episode = episode
@@ -29,9 +29,7 @@ class SearchTurn:
     def reasoning_opening(self, description: Prophecy) -> TurnText:
         opening = TurnText(self._protocol.thought_start)
         if self.episode.settings.interface == "naive":
-            return opening + self.episode.prompts.text(
-                "quoted_description", text=description.tokens.text.strip()
-            )
+            opening += self.episode.prompts.text("quoted_description", text=description.tokens.text.strip())
         return opening
 
     def answer_opening(self, answer: Prophecy) -> TurnText:
@@ -86,11 +84,10 @@ class SearchTurn:
         episode.turn["text"] = text
         if crop:
             episode.turn["box"] = crop.box
+        latest = [turn["text"] for turn in episode.trajectory["turns"][-REPEATED_TURNS:]]
         if crop is None and "error" not in episode.turn:
             self._conclude(text)
-        elif [turn["text"] for turn in episode.trajectory["turns"][-REPEATED_TURNS:]] == [
-            text
-        ] * REPEATED_TURNS:
+        elif latest == [text] * REPEATED_TURNS:
             episode.end("repetition")
         elif episode.context_tokens >= protocol.max_context:
             episode.end("context")

@@ -1,4 +1,4 @@
-"""Ours, not the paper's: the early exit, a search as one more path, the fallback, and the review flag."""
+"""Adds what the paper lacks: the early exit, a search as one more path, the fallback, and the review flag."""
 
 from specvlm_cli.data.records import Candidate, Response, Verdict
 from specvlm_cli.data.tasks import Task

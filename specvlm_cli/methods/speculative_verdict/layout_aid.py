@@ -27,7 +27,7 @@ def layout_needs(settings: Settings) -> Iterator[tuple[str, type[Request]]]:
 
 
 def layout_aid(task: Task, settings: Settings) -> Calls[ImageRef | str]:
-    """A page or its text. Empty when the aid is off, or the image holds no text."""
+    """Gives the layout page or its text. It is empty when the aid is off, or the image holds no text."""
     if settings.layout == "off":
         return ""
     if settings.layout_pages is not None:

@@ -1,4 +1,4 @@
-"""Ours, not the paper's: shortens a prompt, one part at a time, until the model has room for it."""
+"""Shortens a prompt, one part at a time, until the model has room for it. This is ours, not the paper's."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -23,7 +23,7 @@ class Shortenable:
 
     @cached_property
     def forms(self) -> list[Generate]:
-        """A shorter one is keyed by the whole, so it never stands in for other parts that would fit."""
+        """Keys each shorter form by the whole, so it never stands in for other parts that would fit."""
         shorter = (self._request_with(self._order[: index + 1]) for index in range(len(self._order)))
         origin = key_of(self.whole)
         return [self.whole, *(structs.replace(each, shortened_from=origin) for each in shorter)]
@@ -36,7 +36,7 @@ class Shortenable:
         return True
 
     def look_up(self) -> Calls[bool]:
-        """Failures are not cached, so without this a rerun would load a model only to fail again."""
+        """Takes any form's cached reply. Failures are not cached, so a rerun would load a model to fail."""
         if self.take(0, (yield from ask(IfCached(self.whole)))):
             return True
         replies = yield [IfCached(form) for form in self.forms]

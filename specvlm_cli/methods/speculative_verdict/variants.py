@@ -1,4 +1,4 @@
-"""The paper's ablations that need code of their own. The others are plain settings."""
+"""Holds the paper's ablations that need code of their own. The others are plain settings."""
 
 import re
 from collections.abc import Sequence

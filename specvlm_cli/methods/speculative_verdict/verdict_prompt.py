@@ -10,7 +10,7 @@ from specvlm_cli.methods.calls import generation
 from specvlm_cli.methods.prompts import Prompts, prompts_for
 from specvlm_cli.methods.speculative_verdict.layout_aid import layout_aid
 from specvlm_cli.methods.speculative_verdict.overflow import Shortenable
-from specvlm_cli.requests import Calls, Generate, Message, system, user
+from specvlm_cli.requests import Calls, Generate, system, user
 from specvlm_cli.settings import Settings
 
 _THINK_TAGS = re.compile(r"</?think>")
@@ -22,14 +22,9 @@ def synthesis(task: Task, paths: list[Response], settings: Settings) -> Calls[Sh
     images, aids = yield from _evidence(task, prompts, settings)
 
     def request(shortened: Sequence[int]) -> Generate:
-        drafts = "\n".join(
-            _present(paths, index, shortened, prompts, settings) for index in range(len(paths))
-        )
-        chat: tuple[Message, ...] = (
-            user(*images, prompts.text("verdict", question=task.question, drafts=drafts, aids=aids)),
-        )
-        if role := prompts.text("verdict_system"):
-            chat = (system(role), *chat)
+        drafts = "\n".join(_present(paths, each, shortened, prompts, settings) for each in range(len(paths)))
+        asked = user(*images, prompts.text("verdict", question=task.question, drafts=drafts, aids=aids))
+        chat = (system(role), asked) if (role := prompts.text("verdict_system")) else (asked,)
         return generation(model, chat, "verdict", settings, start=prompts.text("verdict_start"))
 
     return Shortenable(request, _longest_first(paths, settings))
@@ -55,7 +50,7 @@ def noting_shortened(verdict: Verdict, paths: list[Response], calls: list[Shorte
 
 
 def _evidence(task: Task, prompts: Prompts, settings: Settings) -> Calls[tuple[list[ImageRef], str]]:
-    """The verdict's images, and the text that introduces its aids."""
+    """Gives the verdict's images, and the text that introduces its aids."""
     images, aids = [task.image] if settings.verdict_image else [], ""
     page = yield from layout_aid(task, settings)
     if isinstance(page, ImageRef):
@@ -72,7 +67,7 @@ def _evidence(task: Task, prompts: Prompts, settings: Settings) -> Calls[tuple[l
 
 
 def _longest_first(paths: list[Response], settings: Settings) -> list[int]:
-    """The order in which drafts are shortened to their answers."""
+    """Gives the order in which drafts are shortened to their answers."""
     if settings.verdict_input == "answers":
         return []
     return sorted(range(len(paths)), key=lambda index: -len(paths[index].get("text", "")))
