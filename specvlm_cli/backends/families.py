@@ -1,4 +1,4 @@
-"""All that differs between model families, as one adapter for each. It is chosen by a checkpoint's config.
+"""Holds all that differs between model families, in one adapter each. A checkpoint's config picks it.
 
 To add a family, subclass `Family` here, name its `model_types`, and override what differs. The recipe that
 puts it through the tests goes in `tests/support/checkpoints/`. Served models use this file too, so it imports
@@ -19,7 +19,7 @@ Slots = list[list[int]]  # for each image of a prompt, where its tokens lie
 
 
 class Family:
-    """What a plain VLM does. A checkpoint whose type has no subclass takes the slow path."""
+    """Describes a plain VLM. A checkpoint whose type has no subclass takes the slow path."""
 
     model_types: ClassVar[tuple[str, ...]] = ()
 
@@ -41,7 +41,7 @@ class Family:
         FAMILIES.update(dict.fromkeys(vars(cls).get("model_types", ()), cls))
 
     def adapt(self, config: Any, tokenizer: Any, has_switch: bool) -> None:
-        """Sets what differs between checkpoints of one type. `has_switch` is the template's, for thinking."""
+        """Sets what differs between checkpoints of one type. `has_switch` says if thinking is optional."""
 
     def before_answer(self, opened: str, thinks: bool) -> str:
         """Gives the closed, empty thought that leads from the template's opening of a reply to the answer."""

@@ -33,7 +33,7 @@ class PromptFormat(ABC):
 
     @abstractmethod
     def _apply(self, messages: list[dict[str, Any]], open_reply: bool, arguments: dict[str, Any]) -> str:
-        """The template's text, from the first token on."""
+        """Gives the text that the template makes of these messages, from the first token on."""
 
     @abstractmethod
     def _as_text(self, text: str) -> str:
@@ -43,7 +43,7 @@ class PromptFormat(ABC):
     def _tokenize(self, text: str) -> list[int]: ...
 
     def encode(self, request: Request, expansions: Mapping[ImageRef, str]) -> tuple[list[int], list[int]]:
-        """The prompt's ids, and those to be scored after it."""
+        """Gives the prompt's ids, and the ids to be scored after it."""
         segments = self.render(request, expansions)
         prompt = self.ids(segments)
         if isinstance(request, Verify):
@@ -58,10 +58,9 @@ class PromptFormat(ABC):
         return whole[:shared], whole[shared:]
 
     def render(self, request: Request, expansions: Mapping[ImageRef, str]) -> Segments:
-        """Up to where the model goes on. An image with no expansion keeps its placeholder."""
+        """Lays out the chat up to where the model goes on. An unexpanded image keeps its placeholder."""
         chat, template = request.chat, partial(self._template, brief=is_brief(request))
-        in_user_turn = isinstance(request, Score) and request.place == "question"
-        if in_user_turn:
+        if isinstance(request, Score) and request.place == "question":  # the text goes in the user's turn
             opened = Message("user", (*chat[-1].parts, ""))
             return self._fill(template((*chat[:-1], opened)).rpartition(SLOT)[0], chat, expansions)
         if chat[-1].role == "assistant":
@@ -122,7 +121,7 @@ class PromptFormat(ABC):
 
     @cached_property
     def _gap(self) -> str:
-        """The space that some templates put between the opening of a reply and its text."""
+        """Gives the space that some templates put between the opening of a reply and its text."""
         asked = Message("user", ("",))
         answered = self._template((asked, Message("assistant", ("",))), open_reply=False)
         return " " if answered.startswith(f"{self._template((asked,))} {SLOT}") else ""
@@ -139,12 +138,12 @@ def _content(message: Message, listed: bool) -> list[dict[str, str]] | str:
 
 
 def space_after(prompt: str) -> str:
-    """What a model puts before its first word, as after "Assistant:"."""
+    """Gives the space, if any, that a model puts before its first word, as after "Assistant:"."""
     return " " if re.match(r"[\w:.]", prompt[-1:]) else ""
 
 
 def shared_length(first: list[int], second: list[int]) -> int:
-    """By bisection, since comparing whole slices is far quicker than a loop over tokens."""
+    """Counts the ids that both start with. It bisects, as comparing slices is far quicker than a loop."""
     lengths = range(1, min(len(first), len(second)) + 1)
     return bisect_left(lengths, True, key=lambda length: first[:length] != second[:length])
 

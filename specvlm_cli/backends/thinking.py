@@ -1,4 +1,4 @@
-"""What a chat template does about thinking, as far as cache keys depend on it. It needs no torch."""
+"""Tells what a chat template does about thinking, as far as cache keys depend on it. It needs no torch."""
 
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -17,13 +17,11 @@ class Thinking(NamedTuple):
 
     @classmethod
     def of(cls, folder: Path) -> Self | None:
-        """None until its files are there."""
+        """Reads a checkpoint's template and config, or gives None until those files are there."""
         template, config = _text(folder, *_TEMPLATE_FILES), _text(folder, "config.json")
-        return (
-            cls(SWITCH in template, "<think>" in template, '"glm4v"' in config)
-            if template and config
-            else None
-        )
+        if not (template and config):
+            return None
+        return cls(SWITCH in template, "<think>" in template, '"glm4v"' in config)
 
     def key_parts(self, request: Request, template_arguments: dict[str, Any]) -> tuple[object, ...]:
         """`brief` counts only where it turns a switch, so other models keep their keys."""
@@ -44,7 +42,7 @@ class Thinking(NamedTuple):
 
 
 def opens_thought(request: Request) -> bool:
-    """Whether the reply that it continues starts with a <think> of ours."""
+    """Tells whether the reply that the request continues starts with a <think> of ours."""
     last = request.chat[-1]
     start = last.parts[0] if last.role == "assistant" and last.parts else None
     return isinstance(start, str) and start.startswith("<think>")

@@ -1,1 +1,1 @@
-"""Runs checkpoints in this process, on transformers. Nothing imports torch until a call is missing."""
+"""Runs checkpoints in this process, on transformers. Only a call that is not cached imports torch."""

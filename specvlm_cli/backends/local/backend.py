@@ -1,4 +1,4 @@
-"""The backend for a Hub id or a folder. It imports torch only once a call is missing."""
+"""Runs the model that a Hub id or a folder names. It imports torch only for a call that is not cached."""
 
 import logging
 import platform
@@ -89,9 +89,8 @@ class LocalBackend(Backend):
         self._fits.clear()
 
     def wait_for_turn(self) -> None:
-        self.resources.device_manager.claim(
-            self._hardware.name, self._hardware.free_bytes, exclusive=self._hardware.is_card
-        )
+        hardware = self._hardware
+        self.resources.device_manager.claim(hardware.name, hardware.free_bytes, exclusive=hardware.is_card)
 
     def pair_with(self, prophet: Backend) -> None:
         if not isinstance(prophet, LocalBackend):
@@ -117,7 +116,7 @@ class LocalBackend(Backend):
         assert self._engine is not None
         yield from self._engine.run(requests)
 
-    # As a model of the device
+    # The device manager uses these, to move the model on and off the device.
 
     @property
     def weight_bytes(self) -> int:
@@ -144,7 +143,7 @@ class LocalBackend(Backend):
             self._engine.make_room()
 
     def _read_thinking(self) -> Thinking:
-        """It is remembered, since results outlive the model's files."""
+        """Reads how the template treats thinking, and remembers it, as results outlive the model's files."""
         subject, store = ("thinking", self._checkpoint.version()), self.resources.store
         if known := store.recall(*subject):
             return Thinking(*known)
@@ -172,18 +171,15 @@ class LocalBackend(Backend):
 
     @cached_property
     def _expected_fit(self) -> "DeviceFit":
-        """Told without waiting for the device."""
+        """Estimates how the model will fit, without waiting for its turn on the device."""
         _, hardware = self._spec, self._hardware  # a misspelt name fails before torch is imported
         free = self.resources.device_manager.measure(hardware.name, hardware.free_bytes)
         return self._fit(hardware.total_bytes() if free is None else free)
 
     def _dtype(self) -> str | None:
-        """What `auto` meant on this machine is remembered, since only torch can tell."""
-        return (
-            self.options.dtype
-            if self.options.dtype != "auto"
-            else self.resources.store.recall(*self._machine())
-        )
+        """Gives the dtype's name. What `auto` means here is remembered, since only torch can tell."""
+        dtype = self.options.dtype
+        return self.resources.store.recall(*self._machine()) if dtype == "auto" else dtype
 
     def _machine(self) -> tuple[object, ...]:
         return "dtype", platform.machine(), has_nvidia_gpu(), self.resources.settings.device
@@ -214,7 +210,7 @@ class LocalBackend(Backend):
 
 
 def all_unreadable(requests: Sequence[Request]) -> Batch:
-    """Failures are not cached, so without this a rerun would load every model for one broken image."""
+    """Gives the failures if all requests have a broken image. These are not cached, so this spares a load."""
     failures: Batch = []
     for request in requests:
         try:

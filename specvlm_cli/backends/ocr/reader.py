@@ -41,7 +41,7 @@ class Reader:
 
 
 def _merged(above: list[Line], below: list[Line]) -> list[Line]:
-    """Of two readings of one line the larger stays, since a tile's edge may have cut the other."""
+    """Keeps the larger of two readings of one line, since a tile's edge may have cut the other."""
     return [
         *(line for line in above if not any(line.overlaps(new) and new.area > line.area for new in below)),
         *(line for line in below if not any(line.overlaps(old) and old.area >= line.area for old in above)),

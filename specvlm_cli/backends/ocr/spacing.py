@@ -28,7 +28,7 @@ class Line(NamedTuple):
 
     @property
     def runs_upward(self) -> bool:
-        """As an axis title does."""
+        """Tells whether the text is set vertically, as an axis title is."""
         return len(self.text) > 2 and self.height > 2 * (self.right - self.left)
 
     def shares_row(self, other: "Line") -> bool:
@@ -36,7 +36,7 @@ class Line(NamedTuple):
         return is_level and self.runs_upward == other.runs_upward
 
     def overlaps(self, other: "Line") -> bool:
-        """True if they share most of the smaller one."""
+        """Tells whether the two lines share most of the smaller one's area."""
         width = min(self.right, other.right) - max(self.left, other.left)
         height = min(self.bottom, other.bottom) - max(self.top, other.top)
         return width > 0 and width * height > min(self.area, other.area) / 2

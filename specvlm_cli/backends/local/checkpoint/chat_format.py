@@ -1,4 +1,4 @@
-"""The prompt format of a checkpoint on this machine, from its own template and tokenizer."""
+"""Formats prompts for a checkpoint on this machine, with its own template and tokenizer."""
 
 import re
 from functools import cached_property
@@ -44,7 +44,7 @@ class ChatFormat(PromptFormat):
 
     @cached_property
     def _bos(self) -> str:
-        """Empty unless the tokenizer or the processor adds one."""
+        """Gives the token that starts a prompt, or "" if neither the tokenizer nor the processor adds one."""
         with self._tokenizing:
             adds_bos = self.tokenizer.encode("a")[:1] == [self.tokenizer.bos_token_id]
         return str(self.tokenizer.bos_token) if adds_bos or self.family.adds_bos else ""

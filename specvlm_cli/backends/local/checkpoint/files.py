@@ -7,6 +7,7 @@ import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from specvlm_cli.data.output import NO_ROOM
 from specvlm_cli.errors import RunError, UsageError
@@ -22,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 
 class Checkpoint:
-    """A local folder or a Hub id. A Hub model stays at the commit on disk until it is refreshed."""
+    """Stands for a local folder or a Hub id. A Hub model stays at the commit on disk until refreshed."""
 
     def __init__(self, model: str, revision: str | None, store: Cache) -> None:
         self.model = model
@@ -32,39 +33,32 @@ class Checkpoint:
         self._local = local if local.is_dir() else None
 
     def version(self) -> str | None:
-        """A hash of a folder's content, or a Hub commit. It outlives the download, as the results do."""
+        """Gives a folder's content hash, or a Hub commit. It outlives the download, as the results do."""
         if self._local:
             return self._fingerprint(self._local)
         remembered: str | None = self._store.recall("commit", self.model, self._revision)
-        return self._downloaded_commit() or remembered
+        reference = self._repository() / "refs" / self._revision
+        return (reference.is_file() and reference.read_text().strip()) or remembered
 
     def folder(self) -> Path | None:
-        """Where the files lie, if the weights have been fetched."""
+        """Gives the folder that holds the files, if the weights have been fetched."""
         folder = self.support_folder()
         return folder if self._local or (folder and weight_files(folder)) else None
 
     def support_folder(self) -> Path | None:
-        """Where its config and template lie, if they have been fetched."""
+        """Gives the folder that holds the config and the template, if they have been fetched."""
         folder = self._local or self._repository() / "snapshots" / (self.version() or "none")
         return folder if folder.is_dir() else None
 
     def download_bytes(self) -> int | None:
-        """Of the weights that are missing. None if the Hub does not say."""
-        from huggingface_hub import snapshot_download
+        """Gives the size of the weights that are still to be fetched, or None if the Hub does not say."""
         from huggingface_hub.utils.tqdm import disable_progress_bars
 
         if self._local or ((folder := self.folder()) and _is_whole(folder)):
             return 0
         with suppress(Exception), disable_progress_bars():  # the download itself will say what is wrong
             for pattern in _WEIGHT_FILES:
-                files = snapshot_download(
-                    self.model,
-                    revision=self.version() or self._revision,
-                    allow_patterns=[pattern],
-                    ignore_patterns=_UNWANTED_FILES,
-                    dry_run=True,
-                )
-                if files:
+                if files := self._snapshot(self.version() or self._revision, [pattern], dry_run=True):
                     return sum(file.file_size or 0 for file in files if file.will_download)
         return None
 
@@ -82,17 +76,10 @@ class Checkpoint:
         return folder
 
     def _download(self, revision: str, patterns: tuple[str, ...]) -> Path:
-        from huggingface_hub import errors, snapshot_download
+        from huggingface_hub import errors
 
         try:
-            return Path(
-                snapshot_download(
-                    self.model,
-                    revision=revision,
-                    allow_patterns=list(patterns),
-                    ignore_patterns=_UNWANTED_FILES,
-                )
-            )
+            return Path(self._snapshot(revision, list(patterns)))
         except errors.GatedRepoError as error:
             raise UsageError(
                 f"{self.model} is gated; accept its licence on its Hub page, then run `hf auth login`"
@@ -113,21 +100,22 @@ class Checkpoint:
                 f"cannot fetch {self.model}; check its spelling and the network ({reason})"
             ) from error
 
+    def _snapshot(self, revision: str, patterns: list[str], **options: Any) -> Any:
+        from huggingface_hub import snapshot_download
+
+        options |= {"allow_patterns": patterns, "ignore_patterns": _UNWANTED_FILES}
+        return snapshot_download(self.model, revision=revision, **options)
+
     def _repository(self) -> Path:
         from huggingface_hub import constants
 
         return Path(constants.HF_HUB_CACHE, "models--" + self.model.replace("/", "--"))
 
-    def _downloaded_commit(self) -> str | None:
-        reference = self._repository() / "refs" / self._revision
-        return reference.read_text().strip() if reference.is_file() else None
-
     def _fingerprint(self, folder: Path) -> str:
-        """Gigabytes are hashed once, and again only when a file's size or times change."""
+        """Hashes the folder's gigabytes once, and again only when a file's size or times change."""
         files = sorted({path for pattern in _SUPPORT_FILES + _WEIGHT_FILES for path in folder.glob(pattern)})
-        stamps = [
-            (str(path.resolve()), (s := path.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for path in files
-        ]
+        stats = {path: path.stat() for path in files}
+        stamps = [(str(path.resolve()), s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in stats.items()]
         fingerprint: str | None = self._store.recall("fingerprint", stamps)
         if fingerprint is None:
             fingerprint = key_of([(path.name, _sha256(path)) for path in files])
@@ -152,7 +140,7 @@ def weight_files(folder: Path) -> list[Path]:
 
 
 def _is_whole(folder: Path) -> bool:
-    """False after an interrupted download."""
+    """Tells whether all weight files are there, which they are not after an interrupted download."""
     present = {path.name for path in weight_files(folder)}
     indexes = [json.loads(path.read_bytes())["weight_map"] for path in folder.glob("*.index.json")]
     return any(set(index.values()) <= present for index in indexes) if indexes else bool(present)

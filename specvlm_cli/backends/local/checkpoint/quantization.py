@@ -1,4 +1,4 @@
-"""Quantizing on loading, through bitsandbytes. Only the language model's linear layers are quantized."""
+"""Quantizes a model as it loads, through bitsandbytes, but only the language model's linear layers."""
 
 import sys
 from importlib import import_module
@@ -13,9 +13,8 @@ WEIGHT_BYTES = {"int8": 1.0, "int4": 0.5 + 4 / 64}
 
 def quantized_layers(model: Any) -> dict[str, torch.nn.Linear]:
     inside = set(model.get_decoder().modules())
-    return {
-        name: each for name, each in model.named_modules() if type(each) is torch.nn.Linear and each in inside
-    }
+    modules = model.named_modules()
+    return {name: each for name, each in modules if type(each) is torch.nn.Linear and each in inside}
 
 
 def quantization_config(level: str, skeleton: Any, dtype: torch.dtype) -> BitsAndBytesConfig:
@@ -32,7 +31,7 @@ def quantization_config(level: str, skeleton: Any, dtype: torch.dtype) -> BitsAn
 
 
 def import_without_hub_kernels() -> None:
-    """On some processors, importing bitsandbytes fetches and runs a kernel if it finds `kernels`."""
+    """Hides `kernels`, or on some processors importing bitsandbytes would fetch and run a kernel."""
     found = sys.modules.pop("kernels", None)
     sys.modules["kernels"] = None  # type: ignore[assignment]
     try:

@@ -1,4 +1,4 @@
-"""What a language model's passes take in memory, read from its config."""
+"""Works out from a language model's config how much memory its passes take."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -44,7 +44,7 @@ class Shape:
 
     @cached_property
     def token_bytes(self) -> int:
-        """Of one token's keys and values, in all layers."""
+        """Gives the size of one token's keys and values, in all layers."""
         sizes = (2 * layer.heads * layer.head_size for layer in self.layers if layer.has_kv)
         return sum(sizes) * self.dtype.itemsize
 
@@ -53,12 +53,12 @@ class Shape:
         return self.state_bytes > 0
 
     def sequence_bytes(self, tokens: int) -> int:
-        """A recurrent state is there four times: two to roll back to, and those before and after a pass."""
+        """Counts a recurrent state four times: two to roll back to, and those before and after a pass."""
         return tokens * self.token_bytes + 4 * self.state_bytes
 
 
 def kv_budget(spare_bytes: float, shape: Shape) -> float:
-    """What is left for KV caches beside a pass."""
+    """Gives the bytes that are left for KV caches while a pass runs."""
     return USABLE_SHARE * spare_bytes - CHUNK_TOKENS * shape.activation_bytes
 
 

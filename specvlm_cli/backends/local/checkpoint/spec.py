@@ -12,21 +12,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from transformers import (
-    CONFIG_MAPPING,
-    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
-    AutoConfig,
-    AutoModelForImageTextToText,
-    AutoProcessor,
-)
+from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
+from transformers.models.auto import CONFIG_MAPPING, MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
 from transformers.quantizers.auto import AutoHfQuantizer
 
 from specvlm_cli.backends.families import FAMILIES, Family
-from specvlm_cli.backends.local.checkpoint.quantization import (
-    WEIGHT_BYTES,
-    import_without_hub_kernels,
-    quantized_layers,
-)
+from specvlm_cli.backends.local.checkpoint import quantization
 from specvlm_cli.backends.local.checkpoint.shape import layer_kinds
 from specvlm_cli.backends.thinking import SWITCH
 from specvlm_cli.data.images import Size
@@ -60,7 +51,7 @@ class ModelSpec:
         self.name = name
         self.folder = folder
         self.options = options
-        self.quantize = options.quantize if options.quantize in WEIGHT_BYTES else None
+        self.quantize = options.quantize if options.quantize in quantization.WEIGHT_BYTES else None
         self.trust_remote_code = trust_remote_code
         self.hub_kernels = hub_kernels
         self.file_bytes = 0  # of its weights, once the backend has found out
@@ -71,34 +62,31 @@ class ModelSpec:
             if options.engine != "vllm":  # which has its own libraries
                 self._check_quantization()
             self.processor: Any = AutoProcessor.from_pretrained(folder, trust_remote_code=trust_remote_code)
-        if not getattr(self.processor, "chat_template", None) or not hasattr(
-            self.processor, "image_processor"
-        ):
+        template = getattr(self.processor, "chat_template", None)
+        if not template or not hasattr(self.processor, "image_processor"):
             raise UsageError(
                 f"{name} lacks a chat template or an image processor; choose an instruction-tuned VLM"
             )
-        self.has_switch = SWITCH in str(self.processor.chat_template)
+        self.has_switch = SWITCH in str(template)
         known = FAMILIES.get(self.config.model_type)
         self.is_fast = known is not None and set(layer_kinds(self.config)) <= set(known.layer_kinds)
         self.family = known() if known and self.is_fast else Family()
         self.family.adapt(self.config, self.processor.tokenizer, self.has_switch)
         self.processor_limits = self._bound_pixels()
         if not self.is_fast and options.engine != "vllm":
-            kind = self.config.model_type
-            logger.warning(
-                "%s is of an unknown family (%s), so it takes the slow path: one call at a time", name, kind
-            )
+            message = "%s is of an unknown family (%s), so it takes the slow path: one call at a time"
+            logger.warning(message, name, self.config.model_type)
 
     @cached_property
     def context_length(self) -> int:
         return int(getattr(self.config.get_text_config(), "max_position_embeddings", None) or 1 << 30)
 
     def weight_bytes(self, dtype: torch.dtype, quantize: str | None) -> int:
-        """Known before the download. Where even the size of a quantized one's files is not, it is a floor."""
+        """Gives the size before any download. It is a floor for a quantized model with unknown file sizes."""
         if self.is_quantized:
             return self.file_bytes or self.parameters.total // 2
-        saved = self.parameters.quantizable * (dtype.itemsize - WEIGHT_BYTES[quantize]) if quantize else 0
-        return int(self.parameters.total * dtype.itemsize - saved)
+        saved_each = dtype.itemsize - quantization.WEIGHT_BYTES[quantize] if quantize else 0
+        return int(self.parameters.total * dtype.itemsize - self.parameters.quantizable * saved_each)
 
     def can_offload(self) -> bool:
         if not self.is_quantized:
@@ -110,20 +98,19 @@ class ModelSpec:
         return True
 
     def image_tokens(self, size: Size) -> int:
-        """About how many an image of this size becomes. Only the fast path's processors can tell."""
+        """Estimates the tokens of an image of this size. Only the fast path's processors can tell."""
         width, height = size
         if self.options.max_pixels and not self.family.limits_pixels:
             scale = min(1.0, math.sqrt(self.options.max_pixels / (width * height)))
             width, height = max(1, int(width * scale)), max(1, int(height * scale))
         if self.is_fast:
             with suppress(ValueError, ZeroDivisionError):  # a sliver, which is padded before it is encoded
-                return int(
-                    self.processor._get_num_multimodal_tokens([(height, width)])["num_image_tokens"][0]
-                )
+                counts = self.processor._get_num_multimodal_tokens([(height, width)])
+                return int(counts["num_image_tokens"][0])
         return USUAL_IMAGE_TOKENS
 
     def feature_bytes(self, image_tokens: int, dtype: torch.dtype) -> int:
-        """Of one image in the feature cache, with the text that stands for it."""
+        """Gives the size of one image in the feature cache, with the text that stands for it."""
         copies = self.family.feature_copies(self.config)
         width = copies * self.config.get_text_config().hidden_size * dtype.itemsize
         return int(image_tokens * (width + PLACEHOLDER_BYTES) + HEADER_BYTES)
@@ -133,7 +120,7 @@ class ModelSpec:
         return getattr(self.config, "quantization_config", None) is not None
 
     def shares_tokens_with(self, other: "ModelSpec") -> bool:
-        """Drafts are cut at control tokens, so only the ordinary ones must agree."""
+        """Compares only the ordinary tokens, since drafts are cut at control tokens."""
         return self._ordinary_tokens() == other._ordinary_tokens()
 
     @contextmanager
@@ -148,11 +135,10 @@ class ModelSpec:
 
     @cached_property
     def skeleton(self) -> Any:
-        """The model's modules, with no weights."""
+        """Builds the model's modules, with no weights."""
         with self.explained(), torch.device("meta"):
-            return AutoModelForImageTextToText.from_config(
-                deepcopy(self.config), trust_remote_code=self.trust_remote_code
-            )
+            config = deepcopy(self.config)
+            return AutoModelForImageTextToText.from_config(config, trust_remote_code=self.trust_remote_code)
 
     @cached_property
     def parameters(self) -> Parameters:
@@ -164,7 +150,7 @@ class ModelSpec:
         return Parameters(
             total=count(model),
             decoder=count(decoder) - tables,
-            quantizable=sum(layer.weight.numel() for layer in quantized_layers(model).values()),
+            quantizable=sum(layer.weight.numel() for layer in quantization.quantized_layers(model).values()),
             vision=max(0, count(model.base_model) - count(decoder)),
             layers=getattr(self.config.get_text_config(), "num_hidden_layers", 1),
         )
@@ -188,11 +174,9 @@ class ModelSpec:
             raise UsageError(
                 f'{self.name} is quantized already; leave out --quantize, or set quantize = "none" for it'
             )
-        uses_bitsandbytes = self.quantize or (
-            self.is_quantized and "load_in" in str(self.config.quantization_config)
-        )
-        if uses_bitsandbytes and not self.hub_kernels:
-            import_without_hub_kernels()
+        saved_by_bitsandbytes = self.is_quantized and "load_in" in str(self.config.quantization_config)
+        if (self.quantize or saved_by_bitsandbytes) and not self.hub_kernels:
+            quantization.import_without_hub_kernels()
         if self.quantize and self.parameters.quantizable < self.parameters.decoder / 2:
             logger.warning("%s keeps most of its weights in fused experts, which stay unquantized", self.name)
         if self.is_quantized:  # names the library to install, which loading would do only hours later
@@ -208,11 +192,8 @@ class ModelSpec:
         if not path.exists():
             raise UsageError(f"{self.name} has no config.json, so it is not a transformers checkpoint")
         stated = json.loads(path.read_bytes())
-        if (
-            "auto_map" in stated
-            and stated.get("model_type") not in CONFIG_MAPPING
-            and not self.trust_remote_code
-        ):
+        needs_own_code = "auto_map" in stated and stated.get("model_type") not in CONFIG_MAPPING
+        if needs_own_code and not self.trust_remote_code:
             raise UsageError(
                 f"{self.name} comes with its own code; read it, then allow it with --trust-remote-code"
             )

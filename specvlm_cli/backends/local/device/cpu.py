@@ -1,4 +1,4 @@
-"""Faster float32 decoding on x86 processors."""
+"""Speeds up float32 decoding on x86 processors."""
 
 import torch
 
@@ -11,10 +11,8 @@ class _Linear(torch.nn.Linear):
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         if not 0 < input.numel() <= FEW_ROWS * self.in_features:
             return super().forward(input)
-        product: torch.Tensor = torch.ops.mkldnn._linear_pointwise(
-            input, self.weight, self.bias, "none", [], ""
-        )
-        return product
+        out: torch.Tensor = torch.ops.mkldnn._linear_pointwise(input, self.weight, self.bias, "none", [], "")
+        return out
 
 
 def speed_up(model: torch.nn.Module) -> None:

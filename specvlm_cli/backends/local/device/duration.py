@@ -1,4 +1,4 @@
-"""About how long a model takes over some requests, from its sizes. It is good to a factor of a few."""
+"""Estimates from a model's sizes how long some requests take. It is good to a factor of a few."""
 
 import math
 from collections.abc import Callable

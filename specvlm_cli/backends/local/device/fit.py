@@ -1,4 +1,4 @@
-"""Whether a model fits the device, told from its config before any download."""
+"""Tells from a model's config, before any download, whether it fits the device."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -40,11 +40,11 @@ class DeviceFit:
 
     @cached_property
     def shape(self) -> Shape | None:
-        """None for an unknown family."""
+        """Gives the sizes that a pass depends on, or None for an unknown family."""
         return Shape.of(self.spec.config, self.spec.family, self.dtype) if self.spec.is_fast else None
 
     def sequences_at_once(self, tokens: int) -> int:
-        """How many sequences of this length fit beside the weights."""
+        """Counts how many sequences of this length fit beside the weights."""
         if self.shape is None:
             return 1
         budget = kv_budget(self.capacity - self.on_device_bytes, self.shape)
@@ -60,7 +60,7 @@ class DeviceFit:
         return f"its {size} fit {device}"
 
     def require_room(self) -> None:
-        """Only a card can offload, and not every quantized model."""
+        """Refuses a model that has no room. Only a card can offload, and some quantized models cannot."""
         name, size = self.spec.name, gib(self.weight_bytes)
         if not self.hardware.is_card and self.weight_bytes > (total := host_total_bytes()):
             raise UsageError(f"{name} takes {size}, and this machine has {gib(total)}; {self._remedy(total)}")

@@ -1,4 +1,4 @@
-"""The one device that local models share."""
+"""Describes the one device that local models share."""
 
 import gc
 import logging
@@ -27,9 +27,8 @@ class Speed(NamedTuple):
 
 class Hardware:
     def __init__(self, device: str, limit_gib: float | None) -> None:
-        available = (
-            "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-        )
+        fallback = "mps" if torch.backends.mps.is_available() else "cpu"
+        available = "cuda" if torch.cuda.is_available() else fallback
         self.device = torch.device(available if device == "auto" else device)
         if self.device.type == "cuda":
             self.device = torch.device("cuda", self.device.index or 0)
@@ -42,14 +41,14 @@ class Hardware:
 
     @property
     def name(self) -> str:
-        """The same in every process, whatever CUDA_VISIBLE_DEVICES says."""
+        """Gives a name that is the same in every process, whatever CUDA_VISIBLE_DEVICES says."""
         if self.device.type == "cuda":
             return f"cuda-{torch.cuda.get_device_properties(self.device).uuid}"
         return self.device.type
 
     @property
     def is_card(self) -> bool:
-        """Whether it has memory of its own, apart from the host's."""
+        """Tells whether the device has memory of its own, apart from the host's."""
         return self.device.type == "cuda"
 
     @property
@@ -66,7 +65,7 @@ class Hardware:
         return dtype
 
     def speed(self, dtype: torch.dtype) -> Speed:
-        """A card's is read from its specification, since another process may be using it."""
+        """Measures the speed, or reads a card's from its specification, as another process may be on it."""
         if not self.is_card:
             return _measured_speed(self.device, dtype)
         card = torch.cuda.get_device_properties(self.device)
@@ -74,9 +73,8 @@ class Hardware:
         return Speed(card.multi_processor_count * FLOPS_PER_MULTIPROCESSOR, bandwidth or 500e9)
 
     def installed_bytes(self) -> int:
-        return (
-            torch.cuda.get_device_properties(self.device).total_memory if self.is_card else host_total_bytes()
-        )
+        card = torch.cuda.get_device_properties(self.device) if self.is_card else None
+        return host_total_bytes() if card is None else card.total_memory
 
     def total_bytes(self) -> int:
         return self.installed_bytes() if self._limit is None else min(self.installed_bytes(), self._limit)
@@ -118,21 +116,19 @@ def host_total_bytes() -> int:
 
 
 def host_free_bytes() -> int:
-    """In a container, psutil reports the host's memory and not the container's limit."""
+    """Heeds a container's limit too, since psutil reports only the host's memory."""
     free = psutil.virtual_memory().available
     with suppress(OSError, ValueError):
-        free = min(
-            free, int(Path("/sys/fs/cgroup/memory.max").read_text()) - psutil.Process().memory_info().rss
-        )
+        limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
+        free = min(free, limit - psutil.Process().memory_info().rss)
     return free
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Only CUDA has an exception class for it."""
+    """Reads the error's message too, since only CUDA has an exception class for running out of memory."""
     words = ("out of memory", "can't allocate memory", "not enough memory")
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
-        word in str(error) for word in words
-    )
+    says_so = any(word in str(error) for word in words)
+    return says_so or isinstance(error, MemoryError | torch.OutOfMemoryError)
 
 
 def return_memory() -> None:

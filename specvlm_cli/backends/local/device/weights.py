@@ -57,12 +57,8 @@ class Weights:
 
     def leave_device(self, may_return: bool) -> None:
         """Parks the weights in host memory where there is room, which is faster to return from than disk."""
-        if (
-            may_return
-            and self._parking_bytes
-            and self._model is not None
-            and host_free_bytes() > 2 * self._parking_bytes
-        ):
+        size = self._parking_bytes
+        if may_return and size and self._model is not None and host_free_bytes() > 2 * size:
             self._model.to("cpu")
             _parked.add(self)
         else:

@@ -1,4 +1,4 @@
-"""Attention over a batch whose rows each have their own KV cache, plugged into transformers' layers."""
+"""Plugs into transformers' layers an attention in which each sequence has its own KV cache."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ IMPLEMENTATION = "specvlm"
 
 
 class Tree(NamedTuple):
-    """How the tokens of several prompts relate, where they branch off one cache."""
+    """Tells how the tokens of several prompts relate, where they branch off one cache."""
 
     starts: torch.Tensor  # (Q,) how many of the cache's tokens each one sees
     depths: torch.Tensor  # (Q,) its index in its own prompt
@@ -27,7 +27,7 @@ class Tree(NamedTuple):
 
 @dataclass
 class Piece:
-    """One cache's share of a pass. Its keys and values are written after the cache's end."""
+    """Holds one cache's share of a pass. Its keys and values are written after the cache's end."""
 
     cache: KVCache
     ids: list[int]
@@ -39,14 +39,14 @@ class Piece:
 
 
 class _View(NamedTuple):
-    """The part of its cache that a piece attends to."""
+    """Marks the part of its cache that a piece attends to."""
 
     first: int
     mask: torch.Tensor | None  # (Q, T), additive
 
 
-class _Rows(DynamicLayer):
-    """One layer of the batch. It stands in for keys and values on their way to `_attend`."""
+class _BatchLayer(DynamicLayer):
+    """Holds one layer of the batch, and stands in for keys and values on their way to `_attend`."""
 
     def __init__(self, index: int, pieces: Sequence[Piece], views: Sequence[_View]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -62,24 +62,25 @@ class _Rows(DynamicLayer):
 
     def attend(self, query: torch.Tensor, scale: float | None) -> torch.Tensor:
         """Query heads are grouped under the key head that they share, so keys are never copied."""
-        rows, heads, tokens, size = query.shape
+        sequences, heads, tokens, size = query.shape  # (B, heads, Q, size)
         key_heads = self._pieces[0].cache.buffers[self._index].shape[2]
-        grouped = _by_token(query).unflatten(0, (key_heads, -1))  # (key heads, group, N, size)
+        group = heads // key_heads
+        grouped = _by_token(query).unflatten(0, (key_heads, group))  # (key heads, group, N, size)
         # For a single token, the group takes the place of the tokens: each is (1, key heads, group, size).
         queries = grouped.permute(2, 0, 1, 3).split(1) if tokens == 1 else grouped.split(self._sizes, dim=2)
         outputs = []
         for piece, (first, mask), own in zip(self._pieces, self._views, queries, strict=True):
             kv = piece.cache.buffers[self._index].narrow(-2, first, len(piece.cache) + len(piece.ids) - first)
             if tokens > 1:
-                kv = kv.transpose(1, 2).expand(-1, -1, heads // key_heads, -1, -1)
+                kv = kv.transpose(1, 2).expand(-1, -1, group, -1, -1)  # (2, key heads, group, T, size)
             keys, values = kv.unbind()
             causal = mask is None and len(piece.ids) > 1
-            outputs.append(
-                scaled_dot_product_attention(own, keys, values, mask, is_causal=causal, scale=scale)
-            )
+            output = scaled_dot_product_attention(own, keys, values, mask, is_causal=causal, scale=scale)
+            outputs.append(output)
         if tokens == 1:
-            return torch.cat(outputs).reshape(rows, 1, heads, size)
-        return torch.cat(outputs, dim=2).flatten(0, 1).transpose(0, 1).contiguous()[None]
+            return torch.cat(outputs).reshape(sequences, 1, heads, size)  # (B, 1, heads, size)
+        by_head = torch.cat(outputs, dim=2).flatten(0, 1)  # (heads, N, size)
+        return by_head.transpose(0, 1).contiguous()[None]  # (1, N, heads, size)
 
     def get_seq_length(self) -> int:
         return len(self._pieces[0].cache)
@@ -90,23 +91,23 @@ class _Rows(DynamicLayer):
 
 
 def _attend(
-    _module: Any, query: torch.Tensor, rows: _Rows, *_: Any, scaling: float | None = None, **__: Any
+    _module: Any, query: torch.Tensor, layer: _BatchLayer, *_: Any, scaling: float | None = None, **__: Any
 ) -> tuple[torch.Tensor, None]:
-    return rows.attend(query, scaling), None
+    return layer.attend(query, scaling), None
 
 
 AttentionInterface.register(IMPLEMENTATION, _attend)
 
 
 def batch_cache(pieces: Sequence[Piece], shape: Shape, bidirectional: Sequence[str], device: Any) -> Cache:
-    """What transformers takes as the cache of one pass. Blocks hold in the `bidirectional` layers."""
+    """Builds transformers' cache for one pass. A piece's `blocks` apply in the `bidirectional` layers."""
     views: dict[tuple[str, int | None], list[_View]] = {}
     layers: list[Any] = []
     for index, layer in enumerate(shape.layers):
         if layer.has_kv:
             if (kind := (layer.kind, layer.window)) not in views:
                 views[kind] = [_view(each, layer, bidirectional, shape.dtype, device) for each in pieces]
-            layers.append(_Rows(index, pieces, views[kind]))
+            layers.append(_BatchLayer(index, pieces, views[kind]))
         elif layer.kind == LINEAR:
             layers.append(_linear_layer([each.cache.state[index] for each in pieces if each.cache.state]))
         else:
@@ -114,8 +115,8 @@ def batch_cache(pieces: Sequence[Piece], shape: Shape, bidirectional: Sequence[s
     return Cache(layers=layers)
 
 
-def states_after(cache: Any, rows: int) -> list[State]:
-    states: list[State] = [{} for _ in range(rows)]
+def states_after(cache: Any, sequences: int) -> list[State]:
+    states: list[State] = [{} for _ in range(sequences)]
     for index, layer in enumerate(cache.layers):
         if isinstance(layer, LinearAttentionLayer):
             conv, recurrent = cache.get_conv_state(index), cache.get_recurrent_state(index)
@@ -125,7 +126,7 @@ def states_after(cache: Any, rows: int) -> list[State]:
 
 
 def _linear_layer(states: list[tuple[torch.Tensor, torch.Tensor]]) -> LinearAttentionLayer:
-    """It starts from a copy of the rows' states, since a pass changes them in place."""
+    """Starts a layer from a copy of the sequences' states, since a pass changes them in place."""
     layer = LinearAttentionLayer()
     if states:
         conv, recurrent = (torch.cat(part) for part in zip(*states, strict=True))
@@ -145,19 +146,19 @@ def _view(piece: Piece, layer: Layer, bidirectional: Sequence[str], dtype: torch
     if piece.tree:
         starts, depths, ancestors = (tensor.to(device) for tensor in piece.tree)
     else:
-        depths = torch.arange(start, start + count, device=device)
-        starts, ancestors = depths[:1].expand(count), depths[:, None] >= depths
+        depths = torch.arange(start, start + count, device=device)  # (Q,)
+        starts, ancestors = depths[:1].expand(count), depths[:, None] >= depths  # (Q,) and (Q, Q)
     if blocks:
-        block = torch.tensor(blocks, device=device)
-        ancestors = ancestors | ((block[:, None] == block) & (block > 0))
-    cached = torch.arange(first, start, device=device)
+        block = torch.tensor(blocks, device=device)  # (Q,)
+        ancestors = ancestors | ((block[:, None] == block) & (block > 0))  # (Q, Q)
+    cached = torch.arange(first, start, device=device)  # (T - Q,)
     visible = torch.cat([cached < starts[:, None], ancestors], dim=1)  # (Q, T)
     if layer.window:
         visible &= torch.cat([cached, depths]) > depths[:, None] - layer.window
-    mask = torch.full(visible.shape, torch.finfo(dtype).min, dtype=dtype, device=device)
+    mask = torch.full(visible.shape, torch.finfo(dtype).min, dtype=dtype, device=device)  # (Q, T)
     return _View(first, mask.masked_fill_(visible, 0))
 
 
 def _by_token(states: torch.Tensor) -> torch.Tensor:
-    """(B, heads, Q, size) to (heads, N, size). A pass has either one row, or one token in each."""
+    """Reshapes (B, heads, Q, size) to (heads, N, size). In any pass, either B or Q is 1."""
     return states.transpose(0, 1).flatten(1, 2)

@@ -26,7 +26,7 @@ class Engine(ABC):
 
     @abstractmethod
     def run(self, requests: Sequence[Request]) -> Generator[Batch]:
-        """A request that does not fit the device alone fails alone."""
+        """Answers the requests. One that does not fit the device even alone fails, and the rest go on."""
 
     def make_room(self) -> None:  # noqa: B027
         """Shrinks its caches to what the device has to spare."""

@@ -1,4 +1,4 @@
-"""The engine for known families: one encode and one prefill per image, and a batch that stays full."""
+"""Runs known families, with one encode and one prefill per image, and a batch that stays full."""
 
 from collections import defaultdict, deque
 from collections.abc import Generator, Sequence
@@ -78,15 +78,13 @@ class FastEngine(Engine):
         shown = list(request.images())
         self._features = {each: self._features.get(each) or self._vision.features(each) for each in shown}
         prompt = make_prompt(request, self._features, self.chat, self.model, self.spec)
-        output: Writer | Scorer
+        length, key = len(prompt.ids), shown[0] if shown else None
         if isinstance(request, Generate):
-            output = Writer(request, len(prompt.ids), self.vocabulary)
-        else:
-            output = Scorer(request, prompt.scored, len(prompt.ids), self.vocabulary)
-        return Job(prompt, output, shown[0] if shown else None)
+            return Job(prompt, Writer(request, length, self.vocabulary), key)
+        return Job(prompt, Scorer(request, prompt.scored, length, self.vocabulary), key)
 
     def _step(self) -> None:
-        """One pass. Prompts come first, so that decoding starts with a full batch."""
+        """Runs one pass. Prompts come first, so that decoding starts with a full batch."""
         scheduler, stats = self._scheduler, self.resources.stats
         try:
             if unread := [seq for seq in scheduler.running if not seq.is_decoding]:
@@ -99,13 +97,13 @@ class FastEngine(Engine):
                 self._read(scheduler.running, pieces, *self._passes.decode(pieces))
                 stats.decode_steps += 1
         finally:
-            for seq in [seq for seq in scheduler.running if seq.job.output.result is not None]:
-                assert seq.job.output.result is not None
-                self._done.append((seq.job.output.request, seq.job.output.result))
-                scheduler.finish(seq)
+            for seq in list(scheduler.running):
+                if (result := seq.job.output.result) is not None:
+                    self._done.append((seq.job.output.request, result))
+                    scheduler.finish(seq)
 
     def _chunk_of(self, unread: Sequence[Seq]) -> tuple[list[Seq], list[Piece]]:
-        """As much of these sequences' prompts as one prefill holds, and the sequences that it is from."""
+        """Takes as much of these prompts as one prefill holds, and gives the sequences and their pieces."""
         by_cache: dict[KVCache, list[Seq]] = defaultdict(list)
         for seq in unread:
             by_cache[seq.cache].append(seq)
@@ -149,10 +147,8 @@ class FastEngine(Engine):
             line += count
         if writers:
             own = self.vocabulary.choosable(logits if len(writers) == line else logits[list(writers)])
-            top_logits, top_ids = own.max(-1)
-            for seq, *choice in zip(
-                writers.values(), own, top_logits.tolist(), top_ids.tolist(), strict=True
-            ):
+            top_logits, top_ids = (each.tolist() for each in own.max(-1))  # (B,) each
+            for seq, *choice in zip(writers.values(), own, top_logits, top_ids, strict=True):
                 writer = seq.job.output
                 assert isinstance(writer, Writer)
                 writer.take(*choice)
@@ -169,7 +165,7 @@ class FastEngine(Engine):
                 seq.cache.mark()
 
     def _recover(self, admitting: bool) -> None:
-        """Out of memory: drops kept caches, else a sequence, else shortens the prefills, else gives up."""
+        """Frees memory: drops kept caches, else a sequence, else shortens the prefills, else gives up."""
         scheduler, before = self._scheduler, len(self._scheduler.running)
         if self._done and not admitting:  # the sequences that ended may have left room enough
             return
@@ -187,7 +183,7 @@ class FastEngine(Engine):
 
 
 def _in_order(requests: Sequence[Request]) -> list[Request]:
-    """An image's requests stay together. Large images come first, while the device is still empty."""
+    """Keeps an image's requests together, and puts large images first, while the device is still empty."""
     by_image: dict[tuple[bool, ImageRef | None], list[Request]] = defaultdict(list)
     for request in requests:
         by_image[isinstance(request, Generate), next(request.images(), None)].append(request)

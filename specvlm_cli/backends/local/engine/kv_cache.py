@@ -1,4 +1,7 @@
-"""One sequence's KV cache. As each has its own, a batch needs no padding, and rows come and go freely."""
+"""Holds one sequence's keys and values, so a batch needs no padding and sequences come and go freely.
+
+The search's rollback is `KVCache.roll_back`, which `Scheduler.admit` calls.
+"""
 
 from collections.abc import Sequence
 from typing import Self
@@ -15,7 +18,7 @@ State = dict[int, tuple[torch.Tensor, torch.Tensor]]
 
 class KVCache:
     def __init__(self, shape: Shape, device: torch.device) -> None:
-        self.labels: list[int] = []  # of the tokens that it holds, as in Prompt
+        self.labels: list[int] = []  # one for each token that it holds; see Prompt.labels
         self.room = 0
         self.buffers: dict[int, torch.Tensor] = {}  # by layer: (2, 1, heads, room, head size)
         self._shape = shape
@@ -62,23 +65,24 @@ class KVCache:
             self._states = {length: self._states[length] for length in self._marks}
 
     def leave_batch(self) -> None:
-        """Its state is a view of the batch's, all of which it would otherwise keep in memory."""
+        """Copies its state, which is a view of the batch's and would otherwise keep all of that in memory."""
         own = {index: (conv.clone(), recurrent.clone()) for index, (conv, recurrent) in self.state.items()}
         self._states[len(self)] = own
 
     def resumable(self, length: int) -> int:
-        """The most tokens, up to `length`, that it can roll back to. A recurrent state cannot be cut."""
+        """Gives the most tokens, up to `length`, that it can roll back to. Recurrent states cannot be cut."""
         if not self._shape.is_recurrent:
             return length
         return max((known for known in self._states if known <= length), default=0)
 
     def roll_back(self, length: int) -> None:
+        """Forgets all tokens after the first `length`. This is how a search drops a rejected draft."""
         del self.labels[length:]
         self._states = {known: state for known, state in self._states.items() if known <= length}
         self._marks = [mark for mark in self._marks if mark <= length]
 
     def fork(self, length: int, tokens: int) -> Self:
-        """A copy of its first `length` tokens, with room for `tokens`."""
+        """Gives a copy of its first `length` tokens, with room for `tokens`."""
         copy = type(self)(self._shape, self._device)
         copy.labels, copy.buffers = self.labels[:], dict(self.buffers)
         copy._states, copy._marks = self._states, self._marks

@@ -27,18 +27,18 @@ class Vocabulary:
         self._banned = [image_id] if image_id is not None and image_id < self.size else []
 
     def choosable(self, logits: torch.Tensor) -> torch.Tensor:
-        """A padding id has no text, and an image token in a reply would break the next turn."""
-        logits = logits[..., : self.size].to(torch.float32, copy=True)
+        """Rules out padding ids, which have no text, and the image token, which would break the next turn."""
+        logits = logits[..., : self.size].to(torch.float32, copy=True)  # (..., V)
         logits[..., self._banned] = -math.inf
         return logits
 
     def text(self, ids: list[int]) -> str:
-        """Decoded after another token, since some tokenizers drop a space at the start."""
+        """Decodes the ids after another token, since some tokenizers drop a space at the start."""
         return str(self.tokenizer.decode([*self._anchor, *ids], clean_up_tokenization_spaces=False))[1:]
 
 
 class Writer:
-    """One reply in the making. Only the request decides how it samples: no checkpoint default leaks in."""
+    """Builds one reply. Only the request decides how it samples, so no checkpoint default leaks in."""
 
     def __init__(self, request: Generate, prompt_length: int, vocabulary: Vocabulary) -> None:
         self.request = request
@@ -73,8 +73,8 @@ class Writer:
 
     def _sample(self, logits: torch.Tensor) -> int:
         """Draws from the request's own stream, so a sample is the same in any batch."""
-        probabilities, ids = (logits / self.request.temperature).softmax(-1).sort(descending=True)
-        total = probabilities.cumsum(-1)
+        probabilities, ids = (logits / self.request.temperature).softmax(-1).sort(descending=True)  # (V,)
+        total = probabilities.cumsum(-1)  # (V,)
         kept = max(1, int(((total - probabilities < self.request.top_p) & (probabilities > 0)).sum()))
         drawn = torch.searchsorted(total[:kept], self._random.random() * total[kept - 1])
         return int(ids[min(int(drawn), kept - 1)])
@@ -90,9 +90,8 @@ class Writer:
         self._text += piece
 
     def _finish(self, truncated: bool) -> None:
-        self.result = Reply(
-            self._text, truncated, input_tokens=self._prompt_length, output_tokens=len(self.ids)
-        )
+        read, written = self._prompt_length, len(self.ids)
+        self.result = Reply(self._text, truncated, input_tokens=read, output_tokens=written)
         self.result.out_of_room = truncated and self._limit < self.request.max_tokens
         if self.request.stepwise:
             self.result.tokens = Tokens(tuple(self.ids), tuple(self._pieces))
@@ -100,7 +99,7 @@ class Writer:
 
 
 class Scorer:
-    """One likelihood or verification in the making."""
+    """Builds one likelihood or verification, from logits that may come in several passes."""
 
     def __init__(self, request: Request, ids: list[int], input_tokens: int, vocabulary: Vocabulary) -> None:
         self.request = request

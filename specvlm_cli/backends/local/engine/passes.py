@@ -12,12 +12,12 @@ from specvlm_cli.backends.local.engine.attention import IMPLEMENTATION, Piece, b
 from specvlm_cli.backends.local.engine.kv_cache import State
 from specvlm_cli.backends.local.engine.vision import encoder_output
 
-# Not cuDNN's, which makes a plan for each new length, and here every row has a new one at every step.
+# Not cuDNN's, which makes a plan for each new length, and here each sequence has a new one at every step.
 KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Passes:
-    """Each gives the wanted logits of all pieces, as (N, V), and each piece's recurrent state after it."""
+    """Runs passes. Each gives all pieces' wanted logits, as (N, V), and each piece's new recurrent state."""
 
     def __init__(self, model: Any, family: Family, shape: Shape) -> None:
         self._model = model
@@ -27,21 +27,18 @@ class Passes:
         model.set_attn_implementation({"text_config": IMPLEMENTATION})
 
     def prefill(self, pieces: Sequence[Piece]) -> tuple[torch.Tensor, list[State]]:
-        """The pieces lie end to end in one row. A recurrent model therefore takes one piece at a time."""
+        """Lays the pieces end to end, so B is 1. A recurrent model therefore takes one piece at a time."""
         wanted, offset = [], 0
         for piece in pieces:
             wanted += [offset + index for index in piece.wanted]
             offset += len(piece.ids)
         features = [each for piece in pieces for each in piece.features]
-        return self._forward(
-            pieces,
-            rows=1,
-            logits_to_keep=torch.tensor(wanted, dtype=torch.long, device=self._device),
-            **(encoder_output(features, self._family, self._device) if features else {}),
-        )
+        keep = torch.tensor(wanted, dtype=torch.long, device=self._device)  # (wanted,)
+        images = encoder_output(features, self._family, self._device) if features else {}
+        return self._forward(pieces, rows=1, logits_to_keep=keep, **images)
 
     def decode(self, pieces: Sequence[Piece]) -> tuple[torch.Tensor, list[State]]:
-        """Each piece is one token, in a row of its own."""
+        """Runs one token of each sequence, so Q is 1."""
         return self._forward(pieces, rows=len(pieces))
 
     def _forward(
@@ -50,16 +47,11 @@ class Passes:
         """Positions are always given, since Qwen and GLM would otherwise use the last prompt's offsets."""
         for piece in pieces:
             piece.cache.reserve(len(piece.cache) + len(piece.ids))
-        ids = torch.tensor([id for piece in pieces for id in piece.ids], device=self._device)
+        ids = torch.tensor([id for piece in pieces for id in piece.ids], device=self._device)  # (N,)
         positions = torch.tensor([each for piece in pieces for each in piece.positions], device=self._device)
         positions = positions.transpose(0, 1).unflatten(1, (rows, -1))  # (axes, B, Q)
         cache = batch_cache(pieces, self._shape, self._family.bidirectional, self._device)
+        inputs = {"input_ids": ids.view(rows, -1), "position_ids": positions.squeeze(0)}
         with sdpa_kernel(KERNELS):
-            logits = self._model(
-                input_ids=ids.view(rows, -1),
-                position_ids=positions.squeeze(0),
-                cache=cache,
-                use_cache=True,
-                **arguments,
-            ).logits  # (B, wanted, V)
+            logits = self._model(**inputs, cache=cache, use_cache=True, **arguments).logits  # (B, wanted, V)
         return logits.flatten(0, 1), states_after(cache, len(pieces))

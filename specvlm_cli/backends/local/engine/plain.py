@@ -1,4 +1,4 @@
-"""The engine for unknown families: one request at a time, through transformers' public interface alone."""
+"""Runs unknown families one request at a time, through transformers' public interface alone."""
 
 from collections.abc import Generator, Sequence
 from functools import partial
@@ -39,11 +39,11 @@ class PlainEngine(Engine):
         self.resources.stats.prefills += 1
         if isinstance(request, Generate):
             return self._write(Writer(request, length, self.vocabulary), inputs)
-        logits = self.model(**inputs, use_cache=False, logits_to_keep=len(scored) + 1).logits
-        rater = Scorer(request, scored, length, self.vocabulary)
-        rater.take(logits[0, -len(scored) - 1 : -1], 0)
-        assert rater.result is not None
-        return rater.result
+        logits = self.model(**inputs, use_cache=False, logits_to_keep=len(scored) + 1).logits  # (1, Q, V)
+        scorer = Scorer(request, scored, length, self.vocabulary)
+        scorer.take(logits[0, -len(scored) - 1 : -1], 0)
+        assert scorer.result is not None
+        return scorer.result
 
     def _inputs(self, request: Request) -> tuple[Any, list[int]]:
         """The processor expands the images; what follows the last of them is then set to our own ids."""
@@ -65,15 +65,15 @@ class PlainEngine(Engine):
         for name, value in inputs.items():
             if isinstance(value, torch.Tensor) and value.shape[:2] == (1, length):  # one entry per token
                 added = torch.tensor([tail]) if name == "input_ids" else value[:, [-1] * len(tail)]
-                inputs[name] = torch.cat([value[:, :kept], added.to(value.dtype)], dim=1)
+                inputs[name] = torch.cat([value[:, :kept], added.to(value.dtype)], dim=1)  # (1, Q)
         return inputs.to(self.model.device, self.model.dtype), scored
 
     def _write(self, writer: Writer, inputs: Any) -> Result | RowError:
         def choose(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-            logits = self.vocabulary.choosable(scores[0])
+            logits = self.vocabulary.choosable(scores[0])  # (V,)
             self.resources.stats.decode_steps += bool(writer.ids)
             writer.take(logits, float(logits.max()), int(logits.argmax()))
-            forced = torch.full_like(scores, -torch.inf)
+            forced = torch.full_like(scores, -torch.inf)  # (1, V)
             forced[0, writer.ids[-1] if writer.ids else 0] = 0
             return forced
 

@@ -1,4 +1,4 @@
-"""The prefix cache: KV caches that no request is using, kept for later prompts that start alike."""
+"""Keeps the KV caches that no request is using, for later prompts that start alike."""
 
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
@@ -9,7 +9,7 @@ MOST_PER_KEY = 32  # bounds the time of a look-up
 
 
 class PrefixCache:
-    """Its key is a prompt's first image, since prompts on different ones share next to nothing."""
+    """Files each cache under its prompt's first image, as prompts on different ones share next to nothing."""
 
     def __init__(self) -> None:
         self.nbytes = 0

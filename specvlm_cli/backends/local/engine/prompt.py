@@ -1,4 +1,4 @@
-"""A request as the language model takes it: ids, positions, and where its images lie."""
+"""Turns a request into what the language model takes: ids, positions, and where its images lie."""
 
 from bisect import bisect_left
 from collections.abc import Mapping
@@ -28,7 +28,7 @@ class Prompt:
     positions: list[tuple[int, ...]]  # one number, or time, row and column
     images: list[Placed]
     whole: list[range]  # spans that must go through the model in one pass
-    blocks: dict[int, int]  # by token, as in Piece
+    blocks: dict[int, int]  # by token, the number of its block; see Piece.blocks
 
     @property
     def images_end(self) -> int:
@@ -42,7 +42,7 @@ class Prompt:
         self.positions.append(tuple(axis + 1 for axis in self.positions[-1]))
 
     def cut_before(self, index: int) -> int:
-        """The last place, up to `index`, at which a pass may end."""
+        """Gives the last place, up to `index`, at which a pass may end."""
         return next((span.start for span in self.whole if span.start < index < span.stop), index)
 
     def cut_after(self, index: int) -> int:
@@ -76,9 +76,8 @@ def make_prompt(
     labels = ids[:]
     for span in spans:
         own = ids[span.start : span.stop]
-        content = hash(
-            (*(image for image, each in zip(shown, images, strict=True) if each.slots[0] in span), *own)
-        )
+        inside = (image for image, each in zip(shown, images, strict=True) if each.slots[0] in span)
+        content = hash((*inside, *own))
         labels[span.start : span.stop] = (-1 - abs(content) - id for id in own)
     whole = spans if family.bidirectional or family.frame_tokens else []
     positions = family.positions(ids, [each.features.tensors for each in images], model)

@@ -1,4 +1,4 @@
-"""Decides which jobs are in the batch, and which KV caches stay on the device."""
+"""Decides which jobs are in the batch and which KV caches stay. `admit` does the search's rollback."""
 
 import math
 from collections import deque
@@ -13,7 +13,7 @@ from specvlm_cli.backends.local.engine.prefix_cache import PrefixCache
 from specvlm_cli.backends.local.engine.sequences import Job, Seq
 from specvlm_cli.requests import Score
 
-SCORES_PER_PLACE = 4  # a rating is a few tokens, so a batch holds more of them
+SCORES_PER_PLACE = 4  # a score is a few tokens, so a batch holds more of them
 BRANCH_TOKENS = 256  # the most that a branch may add, since a tree cannot be split between passes
 SHORT_TAIL = 64  # tokens of a kept cache that are cheaper to compute again than to keep a copy for
 
@@ -74,7 +74,7 @@ class Scheduler:
                 self.prefixes.remove(source)
         elif is_idle and (len(source) - start <= max(SHORT_TAIL, start // 4) or source.nbytes > free):
             self.prefixes.remove(source)
-            source.roll_back(start)
+            source.roll_back(start)  # the search's rollback: the rejected end of a draft is dropped here
             seq = Seq(job, source)
         else:
             self.prefixes.trim(free - source.nbytes * is_idle)
@@ -88,7 +88,7 @@ class Scheduler:
         return True
 
     def make_room_to_grow(self) -> int:
-        """Before a decoding step. Gives the number of sequences that it had to evict."""
+        """Makes room for a decoding step, and gives the number of sequences that it had to evict."""
         evicted = 0
         while growing := sum(len(seq.cache) == seq.cache.room for seq in self.running):
             free = self._budget() - self._used_bytes() - growing * GROWTH * self._shape.token_bytes
@@ -103,23 +103,18 @@ class Scheduler:
         self.running.remove(seq)
         self._paused = False
         if all(other.cache is not seq.cache for other in self.running):
-            self._ceiling += (
-                seq.cache.nbytes / 2
-            )  # so the batch grows back by a sequence for every two that end
+            self._ceiling += seq.cache.nbytes / 2  # the batch regains one sequence for every two that end
             self.prefixes.add(seq.job.key, seq.cache)
-            self.trim()
-
-    def trim(self) -> None:
-        """The newest cache stays whatever its size, since the next job is likely to go on from it."""
-        self.prefixes.trim(self._idle_budget(), at_least=1)
+            # The newest cache stays whatever its size, since the next job is likely to go on from it.
+            self.prefixes.trim(self._idle_budget(), at_least=1)
 
     def evict(self) -> None:
-        """The newest sequence has the least work to lose. No other comes in until a sequence has ended."""
+        """Evicts the newest sequence, which has the least work to lose. None comes in until another ends."""
         self.waiting.appendleft(self.running.pop().job)
         self._paused = True
 
     def relieve(self, admitting: bool) -> bool:
-        """Makes room after the device has run out. False if one job was alone on it."""
+        """Makes room after the device has run out, or gives False if one job was alone on it."""
         held = self._used_bytes() + self.prefixes.nbytes
         if self.prefixes:
             self.prefixes.trim(0)
@@ -134,14 +129,14 @@ class Scheduler:
         return True
 
     def _longest_start(self, job: Job, alike: list[Seq]) -> tuple[KVCache | None, int]:
-        """Of equal caches the first is taken, so those that need no copy come first."""
+        """Finds the cache with the most tokens to reuse, and how many. Ties go to one that needs no copy."""
         shared = [seq.cache for seq in alike if seq.branch_from is not None]
         caches = dict.fromkeys([*shared, *self.prefixes.under(job.key), *(seq.cache for seq in alike)])
         best = max(caches, key=job.reusable, default=None)
         return (best, start) if best and (start := job.reusable(best)) else (None, 0)
 
     def _can_be_branch(self, job: Job, start: int) -> bool:
-        """A verified draft is no branch, because its search goes on from it."""
+        """Tells whether the job is a short score. A draft is no branch, as its search goes on from it."""
         is_short = 0 < start >= job.prompt.images_end and job.end - start <= BRANCH_TOKENS
         return is_short and isinstance(job.output.request, Score) and not self._shape.is_recurrent
 

@@ -1,4 +1,4 @@
-"""Requests on their way through the model, and the pieces of them that go into a pass."""
+"""Follows requests on their way through the model, and cuts them into the pieces that go into a pass."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from specvlm_cli.data.images import ImageRef
 
 @dataclass(eq=False)
 class Job:
-    """It keeps its tokens when it loses its cache, and goes on from them later."""
+    """Holds a request under way. It keeps its tokens when it loses its cache, and goes on from them later."""
 
     prompt: Prompt
     output: Writer | Scorer
@@ -23,27 +23,27 @@ class Job:
 
     @property
     def end(self) -> int:
-        """How many tokens must go through the model. The last scored token predicts nothing."""
+        """Counts the tokens that must go through the model. The last scored token predicts nothing."""
         return len(self.prompt.ids) - bool(self.prompt.scored)
 
     @property
     def first_wanted(self) -> int:
-        """The first token whose logits are read."""
+        """Gives the index of the first token whose logits are read."""
         return len(self.prompt.ids) - len(self.prompt.scored) - 1
 
     def reusable(self, cache: KVCache) -> int:
-        """How many of the cache's tokens it can go on from."""
+        """Counts the tokens of this cache that the job can go on from."""
         shared = min(shared_length(cache.labels, self.prompt.labels), self.first_wanted)
         return cache.resumable(self.prompt.cut_before(shared))
 
 
 @dataclass(eq=False)
 class Seq:
-    """A job in the batch. It adds to its cache, unless it is a branch, which only branches off it."""
+    """Holds a job in the batch. It adds to its cache, unless it is a branch, which only reads another's."""
 
     job: Job
     cache: KVCache
-    branch_from: int | None = None
+    branch_from: int | None = None  # for a branch (a short score), how many cached tokens it sees
 
     @property
     def start(self) -> int:
@@ -65,7 +65,7 @@ class Seq:
 
 
 def tree_piece(branches: Sequence[Seq]) -> Piece:
-    """The rest of several prompts on one cache, as a tree, so that shared tokens are computed once."""
+    """Merges what the branches add to one cache into a tree, so that shared tokens are computed once."""
     nodes: dict[tuple[int, int], int] = {}  # (parent, token id) -> index
     paths = []
     for seq in branches:
@@ -76,8 +76,8 @@ def tree_piece(branches: Sequence[Seq]) -> Piece:
 
     positions: dict[int, tuple[int, ...]] = {}
     wanted: list[int] = []
-    starts, depths = torch.empty(2, len(nodes), dtype=torch.long)
-    ancestors = torch.zeros(len(nodes), len(nodes), dtype=torch.bool)
+    starts, depths = torch.empty(2, len(nodes), dtype=torch.long)  # (Q,) each
+    ancestors = torch.zeros(len(nodes), len(nodes), dtype=torch.bool)  # (Q, Q)
     for seq, path in zip(branches, paths, strict=True):
         own = torch.tensor(path)
         starts[own], depths[own] = seq.start, torch.arange(seq.start, seq.job.end)

@@ -30,7 +30,7 @@ TOKEN_SIDE = 32  # the largest among the families
 
 @dataclass(frozen=True)
 class Features:
-    """What the language model needs of one image. The tensors are on the host."""
+    """Holds what the language model needs of one image. The tensors are on the host."""
 
     expansion: str  # the text that stands for it in a prompt
     tensors: dict[str, torch.Tensor]  # `embeddings`, as (T, H) or (tiles, T, H), and its family's extra ones
@@ -40,9 +40,9 @@ class Features:
         return math.prod(self.tensors["embeddings"].shape[:-1])
 
     def part(self, first: int, last: int) -> "Features":
-        """Those of its image tokens that a pass holds."""
+        """Gives the features of its tokens from `first` up to `last`, which are those that one pass holds."""
         embeddings = self.tensors["embeddings"]
-        tokens = embeddings.flatten(0, -2)[first:last]
+        tokens = embeddings.flatten(0, -2)[first:last]  # (T, H)
         layered = {name: each[:, first:last] for name, each in self.tensors.items() if each.ndim == 3}
         return Features("", layered | {"embeddings": tokens[None] if embeddings.ndim == 3 else tokens})
 
@@ -70,11 +70,9 @@ class Vision:
         self._preprocessing: dict[ImageRef, Future[Any]] = {}
 
     def expect(self, images: Iterable[ImageRef]) -> None:
-        """Those not yet encoded are decoded and preprocessed in threads, a little ahead of the model."""
-        store = self._resources.store
-        self._upcoming = deque(
-            each for each in dict.fromkeys(images) if not store.has_features(self._key(each))
-        )
+        """Decodes and preprocesses the images that are not yet encoded, in threads, ahead of the model."""
+        is_stored = self._resources.store.has_features
+        self._upcoming = deque(each for each in dict.fromkeys(images) if not is_stored(self._key(each)))
         self._preprocessing.clear()
         self._look_ahead()
 
@@ -108,17 +106,15 @@ class Vision:
                 text=[self._placeholder], images=[[bitmap]], add_special_tokens=False, return_tensors="pt"
             )
         except ValueError as error:
-            raise RowError(
-                f"{self._spec.name} cannot take this {bitmap.width}x{bitmap.height} image: {error}"
-            ) from error
+            size = f"{bitmap.width}x{bitmap.height}"
+            raise RowError(f"{self._spec.name} cannot take this {size} image: {error}") from error
 
     def _encode(self, inputs: Any) -> Features:
         encoder = self._model.base_model.get_image_features
         wanted = inspect.signature(encoder).parameters
         on_device = inputs.to(self._model.device, self._model.dtype)
-        output = encoder(
-            **{name: value for name, value in on_device.items() if name in wanted}, return_dict=True
-        )
+        arguments = {name: value for name, value in on_device.items() if name in wanted}
+        output = encoder(**arguments, return_dict=True)
         pooled = output.pooler_output
         embeddings = pooled if isinstance(pooled, torch.Tensor) else pooled[0]  # (tiles, T, H) or (T, H)
         tensors = {"embeddings": embeddings} | self._spec.family.extra_features(inputs, output)
@@ -128,7 +124,7 @@ class Vision:
 
 
 def encoder_output(images: list[Features], family: Family, device: torch.device) -> dict[str, Any]:
-    """Stored features, as the arguments with which a model skips its vision encoder."""
+    """Turns stored features into the arguments with which a model skips its vision encoder."""
     tensors = [{name: each.to(device) for name, each in image.tensors.items()} for image in images]
     embeddings = [each["embeddings"] for each in tensors]
     pooled: Any = torch.cat(embeddings, dim=1) if embeddings[0].ndim == 3 else embeddings
@@ -139,7 +135,7 @@ def encoder_output(images: list[Features], family: Family, device: torch.device)
 
 
 def fitted(image: ImageRef, spec: ModelSpec) -> Image.Image:
-    """A sliver is padded with white at its right or bottom, which keeps every coordinate."""
+    """Fits an image to the model. A sliver gets white at its right or bottom, which keeps coordinates."""
     bitmap, budget = image.load(), spec.options.max_pixels
     aspect = _longest_aspect(budget)
     if max(bitmap.size) > aspect * min(bitmap.size):
@@ -151,7 +147,7 @@ def fitted(image: ImageRef, spec: ModelSpec) -> Image.Image:
 
 
 def is_fitted(size: Size, spec: ModelSpec) -> bool:
-    """Whether `fitted` leaves an image of this size as it is."""
+    """Tells whether `fitted` leaves an image of this size as it is."""
     budget, family = spec.options.max_pixels, spec.family
     is_within = family.limits_pixels or math.prod(size) <= (budget or math.inf)
     return is_within and family.least_side <= min(size) and max(size) <= _longest_aspect(budget) * min(size)
