@@ -47,7 +47,7 @@ class Workspace:
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         noise = random.Random(seed).randbytes(8 * 8 * 3)
-        Image.frombytes("RGB", (8, 8), noise).resize(size).save(path)
+        Image.frombytes("RGB", (8, 8), noise).resize(size).save(path, compress_level=0)
         return path
 
     def rows(self, *questions, **fields):
