@@ -18,9 +18,9 @@ vllm:
 demo: install
 	$(BIN)/specvlm evaluate examples/questions.jsonl --preset tiny --metric relaxed_accuracy
 
-# The tests that need no model and no browser, for use while editing.
+# The tests that need no model, browser or other process, for use while editing.
 quick: install
-	$(BIN)/pytest -q tests/data tests/methods tests/runtime tests/settings tests/pipeline/test_stages.py \
+	$(BIN)/pytest -q -rfE --quick tests/data tests/methods tests/runtime tests/settings tests/pipeline/test_stages.py \
 		tests/evaluation --ignore tests/evaluation/test_report.py tests/test_compatibility.py
 
 test: install

@@ -14,7 +14,7 @@ from specvlm_cli.backends.local.backend import LocalBackend
 from specvlm_cli.backends.local.engine.passes import Passes
 from specvlm_cli.backends.local.engine.vision import Vision
 from specvlm_cli.cli.app import main
-from specvlm_cli.requests.stats import RunStats
+from specvlm_cli.requests.resources import RunStats
 
 PARTS = {
     "loading": (LocalBackend, "move_in"),

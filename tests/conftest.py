@@ -21,6 +21,10 @@ from tests.support.servers import MockOpenAI
 ROOT = Path(__file__).parent.parent
 
 
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="Skip the tests that start the command.")
+
+
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """Each test has its own working folder, cache, device lock and call log."""
@@ -84,7 +88,9 @@ def parse(jsonl):
 
 
 @pytest.fixture
-def work(tmp_path):
+def work(tmp_path, request, monkeypatch):
+    if request.config.getoption("--quick"):
+        monkeypatch.setattr(Workspace, "cli", lambda *_, **__: pytest.skip("it starts the command"))
     return Workspace(tmp_path)
 
 

@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 
 from specvlm_cli.cli.terminal import console, printable
-from specvlm_cli.errors import SpecvlmError
 from specvlm_cli.pipeline import forecast
 from specvlm_cli.pipeline.pipeline import Pipeline
 from specvlm_cli.runtime.dry_run import DryRun
@@ -42,11 +41,7 @@ def show_plan(settings: Settings, work: Callable[[Pipeline], Iterable[object]]) 
 def _forecast(dry_run: DryRun, models: Iterable[str], rows: int) -> Iterator[str]:
     forecasts = dry_run.forecasts(models)
     yield from (forecast.model_line(*each) for each in forecasts.items())
-    problems = list(dry_run.problems.values())
-    try:
-        forecast.require_space(forecasts)
-    except SpecvlmError as error:
-        problems.append(error)
+    problems = dry_run.problems.values()
     yield from (f"The run would stop: {problem}" for problem in problems)
     if forecasts and not problems:
         yield forecast.time_line(rows, sum(each.seconds for each in dry_run.estimates.values()))

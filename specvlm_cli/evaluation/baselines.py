@@ -41,7 +41,7 @@ def baselines_stage(runner: Runner) -> Stage:
         lacking = _lacking(task, settings)
         return _add(task, [each for each in lacking if each.asked_for or may_be_cached(each.model)], settings)
 
-    return Stage("baselines", method, _needs, _is_due, foresee=_foreseen)
+    return Stage("baselines", method, _needs, _is_due, likely_calls=_later_calls)
 
 
 def _add(task: Task, lacking: list[_Baseline], settings: Settings) -> Calls[None]:
@@ -60,7 +60,7 @@ def _add(task: Task, lacking: list[_Baseline], settings: Settings) -> Calls[None
             task.record.setdefault("baselines", {})[each.name] = response(task, request, reply, settings)
 
 
-def _foreseen(task: Task, settings: Settings, model: str) -> list[Generate]:
+def _later_calls(task: Task, settings: Settings, model: str) -> list[Generate]:
     asked = (each for each in _lacking(task, settings) if each.asked_for and each.model == model)
     return [direct_request(task, model, each.purpose, settings) for each in asked]
 

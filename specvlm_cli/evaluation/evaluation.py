@@ -88,7 +88,8 @@ class Evaluation:
         best = results.best_single(table)
         names = [name for name in table.columns if name not in (LAST_RUN, *variants, *self._repeats())]
         methods = results.method_results(table, names, against=best)
-        change = results.change_since(str(last_run.path), table, last_run.flips) if last_run else None
+        since = table.difference(PREDICTION, LAST_RUN) if LAST_RUN in table.columns else None
+        change = results.Change(str(last_run.path), since, last_run.flips) if last_run else None
         return results.Results(
             counts=self._counts,
             graded=len(table),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from specvlm_cli.evaluation.contenders import LAST_RUN, PREDICTION
+from specvlm_cli.evaluation.contenders import PREDICTION
 from specvlm_cli.evaluation.counts import Counts
 from specvlm_cli.evaluation.grade_table import NO_GROUP, GradeTable
 from specvlm_cli.evaluation.last_run import Flip
@@ -114,10 +114,6 @@ def coverage(table: GradeTable) -> dict[float, Estimate]:
         if score := table.score(PREDICTION, rows):
             levels[agreement] = score
     return levels
-
-
-def change_since(path: str, table: GradeTable, flips: list[Flip]) -> Change:
-    return Change(path, table.difference(PREDICTION, LAST_RUN) if LAST_RUN in table.columns else None, flips)
 
 
 def failed_gates(

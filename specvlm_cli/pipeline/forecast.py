@@ -1,8 +1,5 @@
 """Says before any download what a run will fetch, whether its models fit, and about how long it will take."""
 
-from collections.abc import Mapping
-
-from specvlm_cli.backends.local.checkpoint.files import require_disk_space
 from specvlm_cli.requests.backend import Forecast
 from specvlm_cli.units import about, gib
 
@@ -17,8 +14,3 @@ def model_line(model: str, forecast: Forecast) -> str:
 def time_line(rows: int, seconds: float, more_may_come: bool = False) -> str:
     which = f"{'the first ' * more_may_come}{rows:,} row{'s' * (rows != 1)}"
     return f"{which} will take {about(seconds)} after any download, by a rough estimate"
-
-
-def require_space(forecasts: Mapping[str, Forecast]) -> None:
-    if total := sum(forecast.download_bytes or 0 for forecast in forecasts.values()):
-        require_disk_space(total)

@@ -10,8 +10,7 @@ from specvlm_cli.methods.prompts import check_prompts
 from specvlm_cli.pipeline.planning import Planner, run_first
 from specvlm_cli.pipeline.stages import Stage
 from specvlm_cli.requests import Request
-from specvlm_cli.requests.resources import Resources
-from specvlm_cli.requests.stats import RunStats
+from specvlm_cli.requests.resources import Resources, RunStats
 from specvlm_cli.runtime.device_manager import DeviceManager
 from specvlm_cli.runtime.dry_run import DryRun
 from specvlm_cli.runtime.executor import Executor

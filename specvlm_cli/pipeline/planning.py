@@ -10,7 +10,7 @@ from itertools import takewhile
 
 from specvlm_cli.data.tasks import Task
 from specvlm_cli.errors import RowError
-from specvlm_cli.pipeline.forecast import model_line, require_space, time_line
+from specvlm_cli.pipeline.forecast import model_line, time_line
 from specvlm_cli.pipeline.grouping import feature_groups
 from specvlm_cli.pipeline.stages import Stage
 from specvlm_cli.requests import Generate, Request
@@ -57,7 +57,6 @@ class Planner:
         forecasts = dry_run.forecasts(unannounced)
         for problem in dry_run.problems.values():
             raise problem
-        require_space(forecasts)
 
         rows = max(len(window), self._count_rows() - runner.executor.stats.rows if self._count_rows else 0)
         if tried:
@@ -77,10 +76,10 @@ def run_first(
     stage = stages[0]
     if not (due := stage.due(tasks, settings)):
         return
-    foreseen = partial(_foreseen, stages[1:], tasks, settings)
+    later = partial(_later_calls, stages[1:], tasks, settings)
     runner.models.expect(settings, needs(stages, tasks, settings), stage.pair(settings))
     methods = (stage.method(task, settings) for task in due)
-    outcomes = runner.complete(stage.name, methods, stage.rows_at_once(settings), cached_only, foreseen)
+    outcomes = runner.complete(stage.name, methods, stage.rows_at_once(settings), cached_only, later)
     for task, outcome in zip(due, outcomes, strict=True):
         if isinstance(outcome, RowError):
             task.fail(stage.name, outcome)
@@ -95,13 +94,13 @@ def needs(stages: Sequence[Stage], tasks: list[Task], settings: Settings) -> Nee
     return kinds
 
 
-def _foreseen(
+def _later_calls(
     stages: Sequence[Stage], tasks: list[Task], settings: Settings, model: str
 ) -> Iterator[Request]:
     for stage in stages:
         for task in stage.due(tasks, settings):
             with suppress(RowError):  # the row fails in its turn
-                yield from stage.foresee(task, settings, model)
+                yield from stage.likely_calls(task, settings, model)
 
 
 def _looking_twice(stages: Sequence[Stage], tasks: list[Task], settings: Settings) -> list[str]:

@@ -31,7 +31,7 @@ class Stage:
     pair: Callable[[Settings], tuple[str, str] | None] = lambda settings: None
     is_forecast: bool = True  # False if its method changes more than its row, so cannot be tried on copies
     # What it may ask of a model for a row, as far as that is known before the earlier stages have run.
-    foresee: Callable[[Task, Settings, str], Iterable[Request]] = lambda task, settings, model: ()
+    likely_calls: Callable[[Task, Settings, str], Iterable[Request]] = lambda task, settings, model: ()
 
     def due(self, tasks: Sequence[Task], settings: Settings) -> list[Task]:
         return [task for task in tasks if not task.failed and self.is_due(task, settings)]
@@ -76,7 +76,7 @@ def _expert_needs(tasks: Sequence[Task], _: Settings) -> Iterator[Need]:
     return ((model, Generate) for task in scored for model in algorithm.expert_models(task))
 
 
-def _possible_draft(task: Task, settings: Settings, model: str) -> Iterator[Request]:
+def _one_draft(task: Task, settings: Settings, model: str) -> Iterator[Request]:
     if model in settings.pool:
         yield direct_request(task, model, "draft", settings)
 
@@ -110,7 +110,7 @@ def _has_drafts(task: Task) -> bool:
 
 _score = partial(algorithm.score, can_score=lambda model: backend_type(model).can_score)
 SCORE = Stage("score", _afresh(_score, "candidates", "drafts", "verdict"), _pool_needs)
-DRAFT = Stage("draft", _afresh(algorithm.draft, "drafts", "verdict"), _expert_needs, foresee=_possible_draft)
+DRAFT = Stage("draft", _afresh(algorithm.draft, "drafts", "verdict"), _expert_needs, likely_calls=_one_draft)
 VERDICT = Stage("verdict", _afresh(algorithm.verdict, "verdict"), _verdict_needs)
 PROPHESY = Stage(
     "prophesy",

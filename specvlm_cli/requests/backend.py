@@ -68,7 +68,7 @@ class Backend(ABC):
         """Tells whether a stored result may be used. If not, it is computed again and replaced."""
         return True
 
-    def before_leaving(self, foreseen: Callable[[], Sequence[Request]]) -> Sequence[Request]:
+    def before_leaving(self, later: Callable[[], Sequence[Request]]) -> Sequence[Request]:
         """Gives those of the calls that later stages may miss, if any, that it would rather answer now."""
         return ()
 

@@ -1,11 +1,12 @@
 """Defines what the runtime lends to a run's backends: the settings, cache, device and counters."""
 
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from specvlm_cli.requests.stats import RunStats as RunStats
+from specvlm_cli.requests import Result
 from specvlm_cli.settings import Settings
 
 WEIGHT_SHARE = 0.8  # of the device; the rest is for activations and KV caches
@@ -52,6 +53,49 @@ class Device(Protocol):
     def evict(self, model: LoadedModel) -> None: ...
     def stop_sleeping(self) -> None: ...
     def reclaim(self) -> None: ...
+
+
+@dataclass
+class RunStats:
+    """Tokens and cost are those of the calls computed in this run."""
+
+    rows: int = 0
+    errors: int = 0
+    truncated: int = 0
+    model_loads: int = 0
+    vision_encodes: int = 0
+    image_tokens: int = 0  # that those encodes gave
+    prefills: int = 0  # the local engine's passes over prompts
+    decode_steps: int = 0  # and those that add one token to each reply in the batch
+    evictions: int = 0  # rows that left a batch for lack of memory, and went on later
+    calls_computed: int = 0
+    calls_cached: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float = 0.0
+    started: float = field(default_factory=time.monotonic)
+
+    def add_computed(self, result: Result) -> None:
+        self.calls_computed += 1
+        self.add_usage(result.input_tokens, result.output_tokens, result.cost)
+
+    def add_usage(self, input_tokens: int, output_tokens: int, cost: float) -> None:
+        self.input_tokens += input_tokens
+        self.output_tokens += output_tokens
+        self.cost += cost
+
+    def summary(self) -> dict[str, float]:
+        counts = asdict(self)
+        return {"seconds": round(time.monotonic() - counts.pop("started"), 3), **counts}
+
+    def __str__(self) -> str:
+        failed = f", {self.errors} failed" if self.errors else ""
+        truncated = f"; {self.truncated} replies cut off at the token limit" if self.truncated else ""
+        cost = f" for ${self.cost:.4f}" if self.cost else ""
+        return (
+            f"{self.rows} row{'s' * (self.rows != 1)}{failed} in {time.monotonic() - self.started:.1f} s; "
+            f"{self.calls_cached} calls cached, {self.calls_computed} computed{cost}{truncated}"
+        )
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from msgspec import structs
 
+from specvlm_cli.backends.local.checkpoint.files import require_disk_space
 from specvlm_cli.data.images import ImageRef
 from specvlm_cli.errors import SpecvlmError
 from specvlm_cli.requests import Generate, Likelihood, Reply, Request, Result, Score, Verification, Verify
@@ -54,6 +55,8 @@ class DryRun(Executor):
                     if model in self._pairs:
                         self.models[model].pair_with(self.models[self._pairs[model]])
                     found[model] = forecast
+        with self._noting_problem("the disk"):
+            require_disk_space(each.download_bytes for each in found.values())
         return found
 
     def compute(self, calls: dict[str, Request]) -> None:

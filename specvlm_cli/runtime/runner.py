@@ -7,8 +7,8 @@ from typing import Generic
 from specvlm_cli.errors import RowError
 from specvlm_cli.requests import Calls, IfCached, Request, T
 from specvlm_cli.runtime.call_cache import CallCache
+from specvlm_cli.runtime.call_queue import CallQueue, LaterCalls
 from specvlm_cli.runtime.executor import Executor
-from specvlm_cli.runtime.scheduler import Foresight, Scheduler
 
 
 class MissingCall(Exception):
@@ -19,13 +19,13 @@ class MissingCall(Exception):
 
 
 class Runner:
-    """`models` opens and checks backends, `cache` knows results, and `executor` computes the missing ones."""
+    """Paused methods ask the `cache`. Its misses wait in the `queue`, until the `executor` computes them."""
 
     def __init__(self, executor: Executor) -> None:
         self.executor = executor
         self.models = executor.models
         self.cache = executor.cache
-        self.scheduler = Scheduler(self.models, self.cache)
+        self.queue = CallQueue(self.models, self.cache)
 
     def complete(
         self,
@@ -33,7 +33,7 @@ class Runner:
         methods: Iterable[Calls[T]],
         at_once: int | None = None,
         cached_only: bool = False,
-        foreseen: Foresight = lambda model: (),
+        later: LaterCalls = lambda model: (),
     ) -> list[T | RowError]:
         """Runs the methods to their ends, at most `at_once` at a time, and gives their outcomes in order."""
         runs = [MethodRun(method) for method in methods]
@@ -41,29 +41,30 @@ class Runner:
         cached_before = self.executor.stats.calls_cached
         self.executor.begin(stage)
         try:
-            while active := active + list(islice(unstarted, at_once and at_once - len(active))):
-                if ready := {run: None for run in active if self.cache.knows(run.keys)}:
+            while active := active + list(islice(unstarted, (at_once or len(runs)) - len(active))):
+                if ready := [run for run in active if self.cache.knows(run.keys)]:
+                    waiting = [run for run in active if not self.cache.knows(run.keys)]
                     asking = [run for run in ready if run.advance(self.cache)]
                     self._look_up(asking)
-                    active = [run for run in active if run not in ready] + asking
+                    active = waiting + asking
                 elif cached_only:
                     self.executor.stats.calls_cached = cached_before  # they will be looked up again
-                    raise MissingCall(self.scheduler.first())
+                    raise MissingCall(self.queue.first())
                 else:
-                    self.executor.compute(self.scheduler.next_calls(self.executor.last, foreseen))
+                    self.executor.compute(self.queue.next_calls(self.executor.last, later))
         finally:
             self.executor.progress.finish()
-            self.cache.known, self.scheduler.missing = {}, {}
+            self.cache.known, self.queue.missing = {}, {}
         return [run.outcome for run in runs]  # type: ignore[misc]
 
     def _look_up(self, runs: list["MethodRun[T]"]) -> None:
-        """Looks up all the runs' requests in one query. What the cache lacks goes to the scheduler."""
+        """Looks up all the runs' requests in one query. What the cache lacks goes to the queue."""
         keys = iter(self.cache.look_up([asked for run in runs for asked in run.asked]))
         for run in runs:
             run.keys = list(islice(keys, len(run.asked)))
             for key, asked in zip(run.keys, run.asked, strict=True):
                 if key is not None and key not in self.cache.known and isinstance(asked, Request):
-                    self.scheduler.add(key, asked)
+                    self.queue.add(key, asked)
 
 
 class MethodRun(Generic[T]):
@@ -77,7 +78,7 @@ class MethodRun(Generic[T]):
         self._started = False
 
     def advance(self, cache: CallCache) -> bool:
-        """Sends the method its results, or raises the first failure in it. Tells whether it asks again."""
+        """Resumes the method with its results, or with the error of a failed one. Tells if it asks again."""
         results = [key and cache.known[key] for key in self.keys]
         try:
             if failure := next((each for each in results if isinstance(each, RowError)), None):

@@ -141,8 +141,8 @@ def test_columns_that_do_not_tell_need_the_name(tmp_path, imported):
     with pytest.raises(UsageError, match=r"no benchmark in particular.*--benchmark"):
         imported(path)
     assert imported(path, benchmark="chartqa")[0]["answers"] == ["1"]
-    with pytest.raises(UsageError, match="unknown benchmark 'docvqa'"):
-        imported(path, benchmark="docvqa")
+    with pytest.raises(UsageError, match="unknown benchmark 'no-such-benchmark'"):
+        imported(path, benchmark="no-such-benchmark")
     with pytest.raises(UsageError, match="fit chartqa and hrbench"):
         imported(write(path, [{**CHART, "cycle_category": 1}]))
     with pytest.raises(UsageError, match="lack the question"):

@@ -8,12 +8,12 @@ from specvlm_cli.errors import RowError, RunError
 from specvlm_cli.requests import Generate, IfCached, Reply, Tokens, Verify, ask, user
 from specvlm_cli.requests.resources import Resources, RunStats
 from specvlm_cli.runtime.call_cache import CallCache
+from specvlm_cli.runtime.call_queue import CallQueue
 from specvlm_cli.runtime.device_manager import DeviceManager
 from specvlm_cli.runtime.executor import Executor
 from specvlm_cli.runtime.models import Models
 from specvlm_cli.runtime.progress import Progress
 from specvlm_cli.runtime.runner import MethodRun
-from specvlm_cli.runtime.scheduler import Scheduler
 from specvlm_cli.runtime.store import Store
 from specvlm_cli.settings.loading import load_settings
 from tests.scripted import POOL, ScriptedBackend
@@ -63,12 +63,12 @@ def test_the_cache_keeps_results_but_not_failures(store, models):
 
 
 def test_the_loaded_model_works_first_and_verifies_before_it_writes(store, models):
-    scheduler, verifying = Scheduler(models, CallCache(store, models, print)), Verify(B, (), Tokens())
+    queue, verifying = CallQueue(models, CallCache(store, models, print)), Verify(B, (), Tokens())
     for key, request in {"a": writing(A), "b": writing(B), "v": verifying}.items():
-        scheduler.add(key, request)
+        queue.add(key, request)
     models.resources.device_manager.loaded = [models[B]]
 
-    assert [list(scheduler.next_calls(None, lambda _: ())) for _ in range(3)] == [["v"], ["b"], ["a"]]
+    assert [list(queue.next_calls(None, lambda _: ())) for _ in range(3)] == [["v"], ["b"], ["a"]]
 
 
 def test_every_expected_model_is_checked_once(models, monkeypatch):

@@ -76,11 +76,11 @@ class VllmEngine(LocalBackend):
                     self.resources.device_manager.evict(each)
                 each._partner = other
 
-    def before_leaving(self, foreseen: Callable[[], Sequence[Request]]) -> Sequence[Request]:
+    def before_leaving(self, later: Callable[[], Sequence[Request]]) -> Sequence[Request]:
         """Drafts ahead, since experts are known only once all have scored, which would take a third start."""
         if self._starts < 2 or not self._instance or self._instance.placement.may_sleep:
             return ()
-        requests = [each for each in foreseen() if isinstance(each, Generate)]
+        requests = [each for each in later() if isinstance(each, Generate)]
         usual: dict[Request, Result] = {
             each: Result(output_tokens=min(each.max_tokens, USUAL_REPLY_TOKENS)) for each in requests
         }

@@ -64,7 +64,7 @@ def _take_note(episode: Episode, view: View, description: Prophecy | None) -> Ca
 def _answer(episode: Episode, view: View, chat: Chat) -> Calls[None]:
     asked = episode.prompts.text("grid_answer", question=episode.task.question)
     chat = (*chat, user(asked)) if chat else (user(view.image, asked),)
-    prophecy = yield from algorithm.draft_answer(episode, view.image)
+    prophecy = yield from algorithm.prophesy_answer(episode, view.image)
     max_tokens = episode.options.answer_tokens or 1
     said, truncated = yield from _reply(episode, chat, prophecy, "quoted_answer_cue", max_tokens)
     episode.turn["text"] = f"{episode.turn['text']}\n{said.text.strip()}".strip()

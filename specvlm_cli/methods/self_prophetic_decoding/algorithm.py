@@ -4,8 +4,8 @@ A search model p_s answers a question Q about an image I in turns. In turn i it 
 writes C_i, which either asks for a crop I_i or answers. A prophet p_p sees that crop alone and writes O_i.
 The search model keeps as much of O_i as both models find likely, as the start of its own next words.
 
-`turns.py` holds what the paper leaves open, such as when a search stops. The formats in which the models ask
-for crops are in `methods/search_protocols/`.
+`turns.py` holds what the paper leaves open, such as when a search stops. `methods/search_protocols/` has the
+trained models' formats, and our `grid` search for any other model, which runs these steps in its own loop.
 """
 
 import math
@@ -24,7 +24,7 @@ from specvlm_cli.requests import Calls, Chat, Generate, Part, Tokens, Verificati
 from specvlm_cli.settings import Settings
 
 PROPHECY_TOKENS = 64
-MIN_ALPHA = 0.25  # near 0 the search model would have no say, and below it the least likely tokens would pass
+MIN_ALPHA = 0.25  # with a lower weight, tokens that the search model finds very unlikely would pass
 TOP_K = 20
 
 
@@ -34,12 +34,12 @@ def search(episode: Episode, protocol: Protocol) -> Calls[None]:
     for i in range(episode.settings.max_turns or protocol.max_turns):
         C_i = SearchTurn(episode, protocol, H)
         if O_i := check.description:  # the prophet's view of the last crop starts the reasoning R_i
-            yield from go_on_from(C_i, C_i.reasoning_opening(O_i), O_i)
+            yield from decode_from_prophecy(C_i, C_i.reasoning_opening(O_i), O_i)
 
-        for may_relocate in (True, False):
+        for may_relocate in (True, False):  # if the prophet rejects the crop, the turn tries once more
             if (yield from C_i.write_up_to_answer()):  # answering mode
-                if O_i := (yield from draft_answer(episode, I_i)):
-                    yield from go_on_from(C_i, C_i.answer_opening(O_i), O_i)
+                if O_i := (yield from prophesy_answer(episode, I_i)):
+                    yield from decode_from_prophecy(C_i, C_i.answer_opening(O_i), O_i)
                 yield from C_i.write_rest()
             crop = C_i.requested_crop()  # grounding mode
             check = (yield from verify_grounding(episode, protocol.shown(crop))) if crop else Check()
@@ -75,7 +75,7 @@ def verify_grounding(episode: Episode, I_i: ImageRef) -> Calls[Check]:
     return Check(label, description.usable() if label == "yes" else None)
 
 
-def draft_answer(episode: Episode, I_i: ImageRef) -> Calls[Prophecy | None]:
+def prophesy_answer(episode: Episode, I_i: ImageRef) -> Calls[Prophecy | None]:
     """Answer drafting (§3.2): the prophet answers Q from the last crop."""
     if episode.prophet is None or not episode.settings.answer_drafts:
         return None
@@ -85,7 +85,7 @@ def draft_answer(episode: Episode, I_i: ImageRef) -> Calls[Prophecy | None]:
     return O_i.usable()
 
 
-def go_on_from(C_i: SearchTurn, opening: TurnText, O_i: Prophecy) -> Calls[None]:
+def decode_from_prophecy(C_i: SearchTurn, opening: TurnText, O_i: Prophecy) -> Calls[None]:
     """Puts the accepted part of O_i after `opening`. If none is accepted, the turn stays as it was."""
     if C_i.episode.settings.interface == "naive":  # the ablation of §4.2, whose opening only quotes O_i
         C_i.text = opening
@@ -96,11 +96,11 @@ def go_on_from(C_i: SearchTurn, opening: TurnText, O_i: Prophecy) -> Calls[None]
 def verify_and_roll_back(episode: Episode, H: Chat, so_far: Sequence[Part], O_i: Prophecy) -> Calls[Tokens]:
     """Has the search model rate all of O_i in one pass, and rolls back to the first rejected token (§3.3).
 
-    Its next request holds only the accepted tokens. The local engine finds the KV cache of this pass by their
-    common prefix and cuts it there, in `KVCache.roll_back`, so that nothing is computed again.
+    Its next request holds only the accepted tokens. If the local engine still has the KV cache of this pass,
+    it finds it by their common prefix and cuts it there, in `KVCache.roll_back`.
     """
-    (p_s,) = yield from episode.ask(Verify(episode.model, (*H, assistant(*so_far)), O_i.tokens))
-    tokens = accept(O_i, p_s, episode.settings)
+    (verification,) = yield from episode.ask(Verify(episode.model, (*H, assistant(*so_far)), O_i.tokens))
+    tokens = accept(O_i, verification, episode.settings)
     accepted = sum(token["accepted"] for token in tokens)
     episode.turn["tokens"] += tokens
     episode.turn["drafted"] += len(O_i.tokens)
@@ -108,13 +108,12 @@ def verify_and_roll_back(episode: Episode, H: Chat, so_far: Sequence[Part], O_i:
     return O_i.tokens[:accepted]
 
 
-def accept(O_i: Prophecy, p_s: Verification, settings: Settings) -> list[ProphetToken]:
+def accept(O_i: Prophecy, verification: Verification, settings: Settings) -> list[ProphetToken]:
     """The acceptance rule of Eq. 5 keeps token j while j < min{j : s_j < tau}."""
     tokens, accepted = [], True
-    for text, log_p_p, log_p_s, rank in zip(
-        O_i.tokens.pieces, O_i.logprobs, p_s.logprobs, p_s.ranks, strict=False
-    ):
-        alpha = search_weight(rank, p_s.vocabulary, settings)
+    rated = zip(O_i.tokens.pieces, O_i.logprobs, verification.logprobs, verification.ranks, strict=False)
+    for text, log_p_p, log_p_s, rank in rated:
+        alpha = search_weight(rank, verification.vocabulary, settings)
         s_j = consistency(log_p_s, log_p_p, alpha)
         accepted = accepted and s_j >= settings.tau
         token = ProphetToken(

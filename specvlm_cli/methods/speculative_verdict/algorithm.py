@@ -21,24 +21,24 @@ from specvlm_cli.settings import Settings
 
 
 def score(task: Task, settings: Settings, can_score: Callable[[str], bool]) -> Calls[None]:
-    """Consensus expert selection (§3.4). A model that cannot score is placed by the others alone."""
+    """Consensus expert selection (§3.4). A model that cannot score is still scored by the others."""
     purpose: Literal["answer", "draft"] = "draft" if settings.nll_over == "reasoning" else "answer"
     asked = [direct_request(task, M_i, purpose, settings) for M_i in settings.pool]
-    y = [cast(Candidate, {**y_i, "nll": {}}) for y_i in (yield from responses(task, asked, settings))]
+    ys = [cast(Candidate, {**y_i, "nll": {}}) for y_i in (yield from responses(task, asked, settings))]
 
-    yield from cross_score(task, y, {M.model: M.chat for M in asked if can_score(M.model)}, settings)
-    for y_i, s_i in zip(y, consensus_scores(y, settings.normalize), strict=True):
+    yield from cross_score(task, ys, {M.model: M.chat for M in asked if can_score(M.model)}, settings)
+    for y_i, s_i in zip(ys, consensus_scores(ys, settings.normalize), strict=True):
         y_i["consensus"] = s_i
 
-    experts = [expert["model"] for expert in choose_experts(y, settings)]
-    for y_i in y:
+    experts = [expert["model"] for expert in choose_experts(ys, settings)]
+    for y_i in ys:
         y_i["selected"] = y_i["model"] in experts
-    task.record["candidates"] = y
+    task.record["candidates"] = ys
 
 
-def cross_score(task: Task, y: list[Candidate], chats: dict[str, Chat], settings: Settings) -> Calls[None]:
+def cross_score(task: Task, ys: list[Candidate], chats: dict[str, Chat], settings: Settings) -> Calls[None]:
     """Has each M_j in `chats` score each distinct answer once. If all are the same, nothing is scored."""
-    answered = [y_i for y_i in y if y_i["answer"] is not None]
+    answered = [y_i for y_i in ys if y_i["answer"] is not None]
     texts = [y_i["text"] if settings.nll_over == "reasoning" else str(y_i["answer"]) for y_i in answered]
     if len(distinct := list(dict.fromkeys(texts))) < 2:
         return
@@ -52,13 +52,13 @@ def cross_score(task: Task, y: list[Candidate], chats: dict[str, Chat], settings
             y_i["nll"][y_j["model"]] = by_text[text].nll
 
 
-def nll(task: Task, y_j: Candidate, chat: Chat, y_i: str, settings: Settings) -> Score:
+def nll(task: Task, y_j: Candidate, chat: Chat, text: str, settings: Settings) -> Score:
     """Asks for NLL_j(y_i) = -1/T sum_t log p_j(y_i,t | x, q, y_i,<t), the first equation of §3.4."""
     if settings.nll_over != "answer":
-        return variants.nll_with_context(task, y_j["model"], chat, y_i, settings)
+        return variants.nll_with_context(task, y_j["model"], chat, text, settings)
     if "</think>" in y_j["text"]:  # M_j thinks, so it would give an answer only after a thought
-        return Score(y_j["model"], chat, y_i, "after-thought")
-    return Score(y_j["model"], chat, y_i, "answer", brief=True)
+        return Score(y_j["model"], chat, text, "after-thought")
+    return Score(y_j["model"], chat, text, "answer", brief=True)
 
 
 def relative_consensus(nll_j_of_y_i: float, nll_j_of_y_j: float) -> float:
@@ -66,33 +66,33 @@ def relative_consensus(nll_j_of_y_i: float, nll_j_of_y_j: float) -> float:
     return abs(nll_j_of_y_i - nll_j_of_y_j)
 
 
-def consensus_scores(y: Sequence[Candidate], normalize: bool = True) -> list[float | None]:
+def consensus_scores(ys: Sequence[Candidate], normalize: bool = True) -> list[float | None]:
     """s(y_i) = sum over j != i of s_j(y_i), the third equation of §3.4. A lower score is a stronger one.
 
     A model with no answer gets None. Without `normalize`, the plain NLLs are summed (Appendix F.2).
     """
-    own = {y_j["model"]: y_j["nll"].get(y_j["model"], 0.0) if normalize else 0.0 for y_j in y}
+    own = {y_j["model"]: y_j["nll"].get(y_j["model"], 0.0) if normalize else 0.0 for y_j in ys}
 
     def s(y_i: Candidate) -> float:
         peers = (j for j in y_i["nll"] if j != y_i["model"])
         return sum((relative_consensus(y_i["nll"][j], own[j]) for j in peers), 0.0)
 
-    return [None if y_i["answer"] is None else s(y_i) for y_i in y]
+    return [None if y_i["answer"] is None else s(y_i) for y_i in ys]
 
 
-def by_consensus(y: Sequence[Candidate]) -> list[Candidate]:
+def by_consensus(ys: Sequence[Candidate]) -> list[Candidate]:
     """The strongest comes first, and a tie goes by pool order. Where no model could score, votes decide."""
-    answers = [] if any(y_i.get("nll") for y_i in y) else [y_i["answer"] for y_i in y]
+    answers = [] if any(y_i.get("nll") for y_i in ys) else [y_i["answer"] for y_i in ys]
 
     def rank(y_i: Candidate) -> tuple[bool, float, float]:
         return y_i["answer"] is None, y_i.get("consensus") or 0.0, -agreement(y_i["answer"], answers)
 
-    return sorted(y, key=rank)
+    return sorted(ys, key=rank)
 
 
-def choose_experts(y: Sequence[Candidate], settings: Settings) -> list[Candidate]:
+def choose_experts(ys: Sequence[Candidate], settings: Settings) -> list[Candidate]:
     """The cross-all strategy of §3.4 takes the m lowest scores."""
-    return (variants.ranked_otherwise(y, settings) or by_consensus(y))[: settings.experts]
+    return (variants.ranked_otherwise(ys, settings) or by_consensus(ys))[: settings.experts]
 
 
 def expert_models(task: Task) -> list[str]:
@@ -120,6 +120,7 @@ def verdict(task: Task, settings: Settings) -> Calls[None]:
 
 def synthesize(task: Task, r: list[Response], settings: Settings) -> Calls[Verdict]:
     """y = J(x, q, {r_i}), the equation of §3.3, in one call."""
-    J = yield from verdict_prompt.synthesis(task, r, settings)
-    yield from ask_within_context(J)
-    return verdict_prompt.noting_shortened(cast(Verdict, response(task, J.whole, J.reply, settings)), r, [J])
+    call = yield from verdict_prompt.synthesis(task, r, settings)
+    yield from ask_within_context(call)
+    y = cast(Verdict, response(task, call.whole, call.reply, settings))
+    return verdict_prompt.noting_shortened(y, r, [call])

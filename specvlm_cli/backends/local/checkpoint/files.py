@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import shutil
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -123,7 +124,9 @@ class Checkpoint:
         return fingerprint
 
 
-def require_disk_space(download_bytes: int) -> None:
+def require_disk_space(downloads: Iterable[int | None]) -> None:
+    if not (download_bytes := sum(filter(None, downloads))):
+        return
     from huggingface_hub import constants
 
     cache = Path(constants.HF_HUB_CACHE).absolute()

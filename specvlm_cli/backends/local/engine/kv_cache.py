@@ -1,6 +1,6 @@
 """Holds one sequence's keys and values, so a batch needs no padding and sequences come and go freely.
 
-The search's rollback is `KVCache.roll_back`, which `Scheduler.admit` calls.
+The search's rollback is `KVCache.roll_back`, which `admit` in `scheduler.py` calls.
 """
 
 from collections.abc import Sequence
@@ -76,7 +76,7 @@ class KVCache:
         return max((known for known in self._states if known <= length), default=0)
 
     def roll_back(self, length: int) -> None:
-        """Forgets all tokens after the first `length`. This is how a search drops a rejected draft."""
+        """Forgets all tokens after the first `length`. This is how a search drops a rejected prophecy."""
         del self.labels[length:]
         self._states = {known: state for known, state in self._states.items() if known <= length}
         self._marks = [mark for mark in self._marks if mark <= length]

@@ -74,7 +74,7 @@ class Scheduler:
                 self.prefixes.remove(source)
         elif is_idle and (len(source) - start <= max(SHORT_TAIL, start // 4) or source.nbytes > free):
             self.prefixes.remove(source)
-            source.roll_back(start)  # the search's rollback: the rejected end of a draft is dropped here
+            source.roll_back(start)  # the search's rollback: the rejected end of a prophecy is dropped here
             seq = Seq(job, source)
         else:
             self.prefixes.trim(free - source.nbytes * is_idle)

@@ -7,10 +7,10 @@ from specvlm_cli.requests.backend import Backend
 from specvlm_cli.runtime.call_cache import CallCache
 from specvlm_cli.runtime.models import Models
 
-Foresight = Callable[[str], Iterable[Request]]  # what later stages may ask of a model
+LaterCalls = Callable[[str], Iterable[Request]]  # what later stages may ask of a model
 
 
-class Scheduler:
+class CallQueue:
     def __init__(self, models: Models, cache: CallCache) -> None:
         self.missing: dict[str, dict[str, Request]] = {}  # by model, then key
         self._models = models
@@ -22,9 +22,9 @@ class Scheduler:
     def first(self) -> Request:
         return next(request for calls in self.missing.values() for request in calls.values())
 
-    def next_calls(self, last: Backend | None, foreseen: Foresight) -> dict[str, Request]:
+    def next_calls(self, last: Backend | None, later: LaterCalls) -> dict[str, Request]:
         """Takes one model's calls. Verifications go first, so the text after them joins the others' batch."""
-        if last and (ahead := self._ahead(last, foreseen)):
+        if last and (ahead := self._ahead(last, later)):
             return ahead
         calls = self.missing[model := self._next_model()]
         verifications = [key for key, request in calls.items() if isinstance(request, Verify)]
@@ -42,13 +42,13 @@ class Scheduler:
         recency: dict[object, int] = {backend: rank for rank, backend in enumerate(loaded)}
         return max(self.missing, key=lambda model: recency.get(self._models[model], -1))
 
-    def _ahead(self, last: Backend, foreseen: Foresight) -> dict[str, Request]:
+    def _ahead(self, last: Backend, later: LaterCalls) -> dict[str, Request]:
         """A model with no work left may rather make a later stage's calls now than come back for them."""
         if last.model in self.missing or last is not self._models[last.model]:
             return {}
 
         def missing() -> list[Request]:
-            calls = {str(self._cache.key(request)): request for request in foreseen(last.model)}
+            calls = {str(self._cache.key(request)): request for request in later(last.model)}
             held = self._cache.store.results(list(calls))
             return [each for key, each in calls.items() if key not in held and key not in self._cache.known]
 
