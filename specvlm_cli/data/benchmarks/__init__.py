@@ -10,6 +10,7 @@ from specvlm_cli.data.benchmarks import catalog
 from specvlm_cli.data.benchmarks.benchmark import LETTER_REQUEST
 from specvlm_cli.data.benchmarks.benchmark import Benchmark as Benchmark
 from specvlm_cli.data.cells import Cells
+from specvlm_cli.data.expectations import own_metric, own_request
 from specvlm_cli.data.fields import is_missing, text_field
 from specvlm_cli.errors import RowError
 
@@ -35,15 +36,23 @@ def benchmark_of(row: Mapping[str, Any]) -> Benchmark | None:
     return BENCHMARKS.get(str(row.get("benchmark")))
 
 
+def metric_of(row: Mapping[str, Any]) -> str:
+    """Gives the row's own metric, else its benchmark's, else the default for its kind of question."""
+    benchmark = benchmark_of(row)
+    return own_metric(row) or (benchmark.metric if benchmark else "choice" if row.get("options") else "match")
+
+
 def pose(row: Mapping[str, Any]) -> str:
     """Gives the question as the models see it."""
     benchmark = benchmark_of(row)
+    asked = own_request(row)
     if benchmark is None:
-        return "\n".join([row["question"], *_option_lines(row, Benchmark.option_format)])
+        lines = [row["question"], *(_option_lines(row, Benchmark.option_format) or [asked])]
+        return "\n".join(filter(None, lines))
     if query := text_field(row, "query"):  # MathVista words its own prompt
-        return query
+        return f"{query}\n{asked}" if asked and not row.get("options") else query
     lines = [text_field(row, "context"), *_history_lines(row.get("history"))]
-    request = benchmark.request_by_type.get(str(row.get("question_type")), benchmark.request)
+    request = asked or benchmark.request_by_type.get(str(row.get("question_type")), benchmark.request)
     lines += [row["question"], *(_option_lines(row, benchmark.option_format) or [request])]
     return "\n".join(line for line in lines if line)
 
