@@ -95,7 +95,7 @@ def test_an_unknown_metric_is_refused():
 def test_the_row_sets_the_metric():
     assert metric_of({"benchmark": "mathvista", "options": ["a"]}) == "mathvista"
     assert metric_of({"benchmark": "ours", "options": ["a"]}) == "choice"
-    assert metric_of({}) == "anls"
+    assert metric_of({}) == "match"
     assert {benchmark.metric for benchmark in BENCHMARKS.values()} <= METRICS.keys()
 
 

@@ -5,12 +5,14 @@ from collections.abc import Callable, Mapping
 from string import ascii_uppercase
 from typing import Any
 
-from specvlm_cli.data.benchmarks import benchmark_of
+from specvlm_cli.data.benchmarks import metric_of
 from specvlm_cli.errors import UsageError
 from specvlm_cli.evaluation.metrics.chartqapro import chartqapro
 from specvlm_cli.evaluation.metrics.comparing import NUMBER, edit_ratio, squeezed, to_float, within
 from specvlm_cli.evaluation.metrics.mathvista import mathvista
 from specvlm_cli.methods.answer_reader.choices import read_choice
+
+__all__ = ["METRICS", "grade", "metric_of"]
 
 Metric = Callable[[str, Mapping[str, Any]], float]
 
@@ -28,12 +30,6 @@ def grade(metric: str, prediction: str, row: Mapping[str, Any]) -> float:
     if metric not in METRICS:
         raise UsageError(f"unknown metric {metric!r}; choose one of {', '.join(METRICS)}")
     return METRICS[metric](prediction, row)
-
-
-def metric_of(row: Mapping[str, Any]) -> str:
-    if benchmark := benchmark_of(row):
-        return benchmark.metric
-    return "choice" if row.get("options") else "anls"
 
 
 def _best_reference(compare: Callable[[str, str], float]) -> Metric:
@@ -114,6 +110,7 @@ def _choice(prediction: str, row: Mapping[str, Any]) -> float:
 
 
 METRICS: dict[str, Metric] = {
+    "match": _best_reference(_equivalent),
     "anls": _best_reference(_anls),
     "relaxed_accuracy": _best_reference(_relaxed_match),
     "chartqapro": chartqapro,

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from specvlm_cli.data.expectations import Kind
 from specvlm_cli.methods.answer_reader.choices import read_choice
 
 _ANSWER_TAG = re.compile(r"<answer>((?:(?!<answer>).)*?)(?:</answer>|\Z)", re.DOTALL | re.IGNORECASE)
@@ -47,8 +48,19 @@ class Extraction(NamedTuple):
     rule: str | None
     truncated: bool = False
 
+    @property
+    def is_marked(self) -> bool:
+        return self.rule != "last-line"
 
-def extract(text: str, *, truncated: bool = False, options: Sequence[str] = ()) -> Extraction:
+
+def extract(
+    text: str,
+    *,
+    truncated: bool = False,
+    options: Sequence[str] = (),
+    kind: Kind | None = None,
+    question: str = "",
+) -> Extraction:
     """With `options`, the answer is a letter wherever one can be read."""
     conclusion = after_thought(text)
     if truncated or conclusion is None:
