@@ -1,7 +1,12 @@
+import json
+from pathlib import Path
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from specvlm_cli.data.benchmarks import metric_of
+from specvlm_cli.data.expectations import expected_kind
 from specvlm_cli.methods.answer_reader.reader import extract
 from specvlm_cli.methods.answer_reader.votes import agreement, majority
 
@@ -49,7 +54,7 @@ seeded = settings(derandomize=True, deadline=None, database=None)
         ("42\n\nExplanation: two bars.\nThey add up.", "42", "first-line"),
         ("**New York**\n\nIts bar is the tallest one.", "New York", "first-line"),
         ("Steps:\nIts bar is the tallest one.", "Its bar is the tallest one", "last-line"),
-        ("Apples are 42.\nSo both together make 69.", "So both together make 69", "last-line"),
+        ("Apples are 42.\nSo both together make 69.", "69", "statement"),
         ('```json\n{"reason": "tallest", "answer": "Peru, mostly"}\n```', "Peru, mostly", "json"),
         ('{"answer": 4.5}', "4.5", "json"),
         ("```\n42\n```", "42", "bare"),
@@ -151,3 +156,21 @@ def test_a_marked_answer_comes_back_whatever_precedes_it(answer, reasoning):
         "<|begin_of_box|>%s<|end_of_box|>",
     ):
         assert extract(f"<think>{reasoning}</think>{reasoning}{mark % answer}").answer == answer
+
+
+def cases(name):
+    lines = (Path(__file__).parents[1] / "fixtures/cases" / name).read_text(encoding="utf-8").splitlines()
+    return [json.loads(line) for line in lines]
+
+
+@pytest.mark.parametrize("case", cases("replies.jsonl"), ids=lambda case: case["kind"])
+def test_replies_are_read_as_a_person_would(case):
+    kind = expected_kind(case, metric_of(case))
+    found = extract(case["reply"], options=case.get("options", ()), kind=kind, question=case["question"])
+
+    assert found.answer == case["expected"]
+
+
+@pytest.mark.parametrize("case", cases("votes.jsonl"))
+def test_answers_that_differ_only_in_form_are_one_vote(case):
+    assert majority(case["answers_of_pool"]) == case["expected_majority"]

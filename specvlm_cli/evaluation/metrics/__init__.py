@@ -9,6 +9,7 @@ from specvlm_cli.data.benchmarks import metric_of
 from specvlm_cli.errors import UsageError
 from specvlm_cli.evaluation.metrics.chartqapro import chartqapro
 from specvlm_cli.evaluation.metrics.comparing import NUMBER, edit_ratio, squeezed, to_float, within
+from specvlm_cli.evaluation.metrics.match import match
 from specvlm_cli.evaluation.metrics.mathvista import mathvista
 from specvlm_cli.methods.answer_reader.choices import read_choice
 
@@ -110,7 +111,7 @@ def _choice(prediction: str, row: Mapping[str, Any]) -> float:
 
 
 METRICS: dict[str, Metric] = {
-    "match": _best_reference(_equivalent),
+    "match": match,
     "anls": _best_reference(_anls),
     "relaxed_accuracy": _best_reference(_relaxed_match),
     "chartqapro": chartqapro,

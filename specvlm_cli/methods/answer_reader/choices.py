@@ -1,95 +1,224 @@
 """Reads which option a reply picks. A reply that is not clear picks none."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from string import ascii_uppercase
+from typing import NamedTuple
 
-_MARKUP = re.compile(r"[*`$]|\\text(?:bf)?|[{}]")
-_WRAPPING = " \t\r\n()[]_.:!\"'"
-# Not the article in "A red car" or the pronoun in "I think", and not part of "U.S." or "T-shirt".
+from specvlm_cli.methods.answer_reader.cleaning import unframed
+from specvlm_cli.methods.answer_reader.layout import announced
+from specvlm_cli.methods.answer_reader.prose import read_prose
+from specvlm_cli.methods.answer_reader.quantities import quantity, same_quantity
+from specvlm_cli.methods.answer_reader.sentences import DENIAL, HEDGE, REFUSAL, deciding_sentences
+from specvlm_cli.methods.answer_reader.statements import main_clause
+from specvlm_cli.methods.answer_reader.tidying import tidy, without_latex
+
+_MARKUP = re.compile(r"[*`$]|\\text(?:bf)?|\\[()\[\]]|[{}]")
+_SYMBOLS = {
+    "\\sqrt": "√",
+    "\\pi": "π",
+    "\\mu": "μ",
+    "\\times": "\u00d7",
+    "\\cdot": "·",
+    "\u2212": "-",
+    "~": " ",
+}
+_WRAPPING = " \t\r\n()[]_.:!\"'。\uff08\uff09"
+# Not the article in "A red car" or the pronoun in "I think", and not part of "U.S.", "T-shirt" or "∠B".
 _CAPITAL = (
-    r"(?<![\w'\u2019.°-])(?![AI] (?!(?:is|and|or|as|because|since|which)\b)[a-z0-9])"
-    r"[A-Z](?![\w'\u2019-]|\.\w)"
+    r"(?<![A-Za-z\d_'\u2019.°∠△μµ\\-])(?![AI] (?!(?:is|and|or|as|because|since|which)\b)[a-z0-9])"
+    r"[A-Z](?![A-Za-z\d_'\u2019-]|\.\w)"
 )
 _CUED = re.compile(
-    r"(?i:\b(?:answer|(?:correct|best|right) (?:option|choice))(?:\s+(?:is|would be)\b\s*:?|\s*:)"
-    r"\s*(?:option\s+|choice\s+)?)[(\[]?"
-    rf"(?P<letter>{_CAPITAL}|[a-z](?=[)\]]|\.?\s*$))"
-    r"(?P<hedge>[)\]]?\s*(?:/|,|or\b|and\b)\s*\(?[A-Z]\b(?! [a-z]))?"
+    r"(?:(?i:\b(?:answer(?: to (?:the|this) question)?|(?:correct|best|right|closest) (?:option|choice))"
+    r"(?: letter)?(?: (?:is|(?:would|should|must) be)\b ?:?| ?:)\s{0,3}(?:option |choice |letter )?)"
+    r"|(?:答案|正确的?选项)(?:应该)?[是为]?[:\uff1a]?\s{0,3}(?:选项)?|(?:故|应|所以|因此)选择?[:\uff1a]?(?:选项)?"
+    r"|(?:[Oo]ption |[Cc]hoice |选项)(?=\(?[A-Z]\)? ?(?:is (?:the )?(?:correct|right|best)|是?正确)))"
+    rf" ?[(\[\uff08\"]?(?P<letter>{_CAPITAL}|[a-z](?=[)\]]|\.?\s{{0,3}}$))"
+    r"(?P<hedge>[)\]]? ?(?:/|,|or\b|and\b|或|和) ?\(?[A-Z]\b(?! [a-z])|[^\n.]{0,40} or (?:option )?\([A-Z]\))?"
 )
-_LABELLED_LINE = re.compile(r"^\s*[(\[]?([A-Za-z])[)\].:](?!\S)", re.MULTILINE)
-_DENIAL = re.compile(r"\b(?:not|cannot|neither|wrong|incorrect)\b|n['\u2019]t\b", re.IGNORECASE)
+_LABELLED_LINE = re.compile(r"^(?:- )?[(\[]?([A-Za-z])[)\].:](?!\S)", re.MULTILINE)
+_NAMED_LETTER = re.compile(r"(?<!\w)\(([A-Z])\)|(?:\b[Oo]ption |\b[Cc]hoice |选项)([A-Z])(?![A-Za-z])")
+_EVERY_LETTER = frozenset(ascii_uppercase)
+
+
+class _Reply(NamedTuple):
+    text: str
+    options: Sequence[str]
+    question: str
+
+
+_Rules = dict[str, Callable[[_Reply], set[str]]]
 
 
 def read_choice(text: str, options: Sequence[str]) -> tuple[str, str] | None:
-    """The letter that `text` picks, and the name of the rule that found it."""
+    """Gives the letter that `text` picks, and the name of the rule that found it."""
+    return read_marked_choice(text, text, None, options, "")
+
+
+def read_marked_choice(
+    text: str, marked: str, mark: str | None, options: Sequence[str], question: str
+) -> tuple[str, str] | None:
+    """Reads the marked part first. A box may hold a step of the working, so a letter outside it comes next."""
+    steps = [(marked, mark, _EXPLICIT_RULES), (marked, mark, INFERRING_RULES)]
+    if mark == "boxed":
+        steps.insert(1, (text, None, _EXPLICIT_RULES))
     letters = set(ascii_uppercase[: len(options)])
-    for name, rule in _RULES.items():
-        found = rule(text, options) & letters
-        if found:
-            return (found.pop(), name) if len(found) == 1 else None
+    for part, prefix, rules in steps:
+        reply = _Reply(unframed(part), options[: len(letters)], question)
+        for name, rule in rules.items():
+            if found := rule(reply) & letters:
+                return (found.pop(), f"{prefix}+{name}" if prefix else name) if len(found) == 1 else None
     return None
 
 
 def _plain(text: str) -> str:
-    return " ".join(_MARKUP.sub("", text).split()).strip(" \"'").rstrip(".").casefold()
+    text = " ".join(text.split())
+    if "\\" in text:
+        text = without_latex(text)
+    for command, symbol in _SYMBOLS.items():
+        text = text.replace(command, symbol)
+    text = unicodedata.normalize("NFKC", _MARKUP.sub("", text))
+    return " ".join(text.split()).strip(" \"'").rstrip(".。").casefold()
 
 
-def _lone_letter(text: str, options: Sequence[str]) -> set[str]:
-    return {_MARKUP.sub("", text).strip(_WRAPPING).upper()}
+_plain_option = lru_cache(maxsize=4096)(_plain)
 
 
-def _whole_option(text: str, options: Sequence[str]) -> set[str]:
+def _equal_option(text: str, options: Sequence[str]) -> set[str]:
     """Options may differ in case alone, or not at all: then the first stands for its twins."""
-    for tidy in (str.strip, _plain):
-        tidied = [tidy(option) for option in options[: len(ascii_uppercase)]]
-        if tidy(text) in tidied and text.strip():
-            return {ascii_uppercase[tidied.index(tidy(text))]}
+    if not text.strip():
+        return set()
+    for form in (str.strip, tidy, _plain, _unspaced):
+        forms, wanted = [form(option) for option in options], form(text)
+        if wanted and wanted in forms:
+            return {ascii_uppercase[forms.index(wanted)]}
     return set()
 
 
-def _cued_letter(text: str, options: Sequence[str]) -> set[str]:
-    cues = list(_CUED.finditer(_MARKUP.sub("", text)))
+def _unspaced(text: str) -> str:
+    return re.sub(r"(?<!\d) | (?!\d)|°", "", _plain(text))
+
+
+def _letter(text: str) -> set[str]:
+    return {_MARKUP.sub("", text).strip(_WRAPPING).upper()}
+
+
+def _lone_letter(reply: _Reply) -> set[str]:
+    return _letter(reply.text)
+
+
+def _whole_option(reply: _Reply) -> set[str]:
+    return _equal_option(reply.text, reply.options)
+
+
+def _cued_letter(reply: _Reply) -> set[str]:
+    cues = list(_CUED.finditer(unframed(_MARKUP.sub("", reply.text))))
     if not cues:
         return set()
-    return set(ascii_uppercase) if cues[-1]["hedge"] else {cues[-1]["letter"].upper()}
+    return set(_EVERY_LETTER) if cues[-1]["hedge"] else {cues[-1]["letter"].upper()}
 
 
-def _lone_line(text: str, options: Sequence[str]) -> set[str]:
-    """A letter on a line of its own, before or after the reasons for it."""
-    return {letter for line in text.splitlines() for letter in _lone_letter(line, options)}
+def _lone_line(reply: _Reply) -> set[str]:
+    """Finds a letter on a line of its own, before or after the reasons for it."""
+    return {letter for line in reply.text.splitlines() for letter in _letter(line)}
 
 
-def _leading_letter(text: str, options: Sequence[str]) -> set[str]:
-    """A reply that goes through the options line by line picks them all, and so none."""
-    text = _MARKUP.sub("", text)
-    if not _LABELLED_LINE.match(text):
+def _labels(text: str) -> set[str]:
+    return {letter.upper() for letter in _LABELLED_LINE.findall(_MARKUP.sub("", text))}
+
+
+def _leading_letter(reply: _Reply) -> set[str]:
+    """A reply that goes through the options line by line picks none by its first line."""
+    is_labelled = _LABELLED_LINE.match(_MARKUP.sub("", reply.text))
+    return labels if is_labelled and len(labels := _labels(reply.text)) == 1 else set()
+
+
+def _cued_option(reply: _Reply) -> set[str]:
+    return _equal_option(announced(reply.text) or "", reply.options)
+
+
+def _labelled_line(reply: _Reply) -> set[str]:
+    """Finds the only labelled line, or one that stands alone after the last colon."""
+    before, colon, after = reply.text.rpartition(":\n")
+    if colon and len(labels := _labels(after)) == 1 and _labels(after.lstrip().partition("\n")[0]):
+        return set() if re.search(r"\b(?:out|eliminate|not):?\Z", before[-20:]) else labels
+    return labels if len(labels := _labels(reply.text)) == 1 else set()
+
+
+def _stated_option(reply: _Reply) -> set[str]:
+    """Compares the options with the value that the prose states."""
+    is_yes_or_no = {"yes", "no"} <= set(map(_plain_option, reply.options))
+    found = read_prose(reply.text, "yes-no" if is_yes_or_no else None, reply.question)
+    stated = announced(reply.text) or (found[0] if found else reply.text)
+    if equal := _equal_option(stated, reply.options) or (found and _equal_option(found[0], reply.options)):
+        return equal
+    if not (given := quantity(tidy(stated))):
         return set()
-    return {letter.upper() for letter in _LABELLED_LINE.findall(text)}
+    offered = zip(ascii_uppercase, (quantity(tidy(option)) for option in reply.options), strict=False)
+    return {letter for letter, option in offered if option and same_quantity(given, option)}
 
 
-def _mentioned_option(text: str, options: Sequence[str]) -> set[str]:
-    text, found = _plain(text), set()
-    lettered = zip(map(_plain, options), ascii_uppercase, strict=False)
+def _passages(reply: _Reply) -> list[str]:
+    """Gives the places in which a mention counts: the deciding clauses, and then the whole reply."""
+    clauses = [main_clause(sentence) for sentence in deciding_sentences(reply.text, reply.question)]
+    if not clauses or clauses[0] is None or len(_labels(reply.text)) > 1 and len(clauses) > 1:
+        return []
+    passages = [*filter(None, clauses), *([] if REFUSAL.search(reply.text) else [reply.text])]
+    return passages
+
+
+def _named_letter(reply: _Reply) -> set[str]:
+    for passage in _passages(reply)[:-1] or _passages(reply):
+        if (named := list(_NAMED_LETTER.finditer(passage))) and not DENIAL.search(
+            passage[: named[0].start()]
+        ):
+            is_denied = re.match(
+                r" (?:is not|isn't|is (?:wrong|incorrect)|cannot|does not)", passage[named[0].end() :]
+            )
+            return set() if is_denied else {letter[1] or letter[2] for letter in named}
+    return set()
+
+
+def _mentioned_option(reply: _Reply) -> set[str]:
     # Longest first, so that "dark red" is not also a mention of "red".
-    for option, letter in sorted(lettered, key=lambda pair: -len(pair[0])):
-        if option in text and (len(option) > 1 or option.isdigit()):
-            text, mentions = re.subn(rf"(?<![\w.,-]){re.escape(option)}(?!\w|[.,]\d)", " ", text)
-            if mentions:
-                found.add(letter)
-    return set() if _DENIAL.search(text) or len(found) > 1 else found
+    lettered = zip(map(_plain_option, reply.options), ascii_uppercase, strict=False)
+    options = sorted(lettered, key=lambda pair: -len(pair[0]))
+    for passage in _passages(reply):
+        text, found = _plain(passage), set()
+        for option, letter in options:
+            if option in text and (len(option) > 1 or option.isdigit()) and option not in ("yes", "no"):
+                pattern = rf"(?<![a-z\d_.,/√-]){re.escape(option)}(?![a-z\d_√]|[.,/]\d)"
+                text, mentions = re.subn(pattern, " ", text)
+                if mentions:
+                    found.add(letter)
+        if found:
+            return set() if DENIAL.search(text) or len(found) > 1 else found
+    return set()
 
 
-def _mentioned_letter(text: str, options: Sequence[str]) -> set[str]:
-    return set() if _DENIAL.search(text) else set(re.findall(_CAPITAL, text))
+def _mentioned_letter(reply: _Reply) -> set[str]:
+    """In a longer reply, a capital is more often a point or a variable than a choice."""
+    text = reply.text
+    if len(text) > 200 or DENIAL.search(text) or REFUSAL.search(text) or HEDGE.search(text):
+        return set()
+    return set(re.findall(rf"(?<![点角])(?<![Pp]oint )(?<!\d )(?<![Aa]ngle ){_CAPITAL}(?! ?=)", text))
 
 
-_RULES: dict[str, Callable[[str, Sequence[str]], set[str]]] = {
+_EXPLICIT_RULES: _Rules = {
     "lone_letter": _lone_letter,
     "whole_option": _whole_option,
     "cued_letter": _cued_letter,
     "lone_line": _lone_line,
     "leading_letter": _leading_letter,
+    "cued_option": _cued_option,
+    "labelled_line": _labelled_line,
+}
+INFERRING_RULES: _Rules = {
+    "named_letter": _named_letter,
     "mentioned_option": _mentioned_option,
+    "stated_option": _stated_option,
     "mentioned_letter": _mentioned_letter,
 }

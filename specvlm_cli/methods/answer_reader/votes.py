@@ -1,27 +1,44 @@
 """Says which answers are the same, and counts them."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
+# A leading zero, as in 007, makes an identifier.
+_FIGURE = re.compile(
+    r"([-+]?)(?:[$€£¥₹] ?)?(-?)(0?|[1-9]\d*+|[1-9]\d{0,2}(?:[, ]\d{3})++)(?:\.(\d++))?(?: ?[%$€£¥₹])?"
+)
+_DECORATION = "%$€£¥₹, "
+
 
 @lru_cache(maxsize=4096)
 def canonical(answer: str) -> str:
-    """Answers that differ only in case, spacing or trailing zeros count as the same vote."""
-    text = " ".join(answer.casefold().split())
-    return text.rstrip("0").rstrip(".") if re.fullmatch(r"-?\d+\.\d+", text) else text
+    """Gives one key to answers that differ only in case, end stop, %, currency, separators or trailing zeros."""
+    text = " ".join(unicodedata.normalize("NFC", answer).casefold().replace("\u2212", "-").split())
+    text = text.rstrip(".。 ") or text
+    if not (figure := _FIGURE.fullmatch(text)) or not (figure[3] or figure[4]):
+        return text
+    sign = "-" if "-" in (figure[1], figure[2]) else ""
+    whole, decimals = re.sub("[, ]", "", figure[3]) or "0", (figure[4] or "").rstrip("0")
+    return f"{sign}{whole}.{decimals}" if decimals else f"{sign}{whole}"
 
 
 def majority(answers: Iterable[str | None]) -> str | None:
-    """The commonest answer; the earliest wins a tie."""
-    given = [answer for answer in answers if answer]
-    votes = Counter(map(canonical, given))
-    return max(given, key=lambda answer: votes[canonical(answer)], default=None)
+    """Gives the commonest answer, in its commonest and then its plainest spelling. The earliest wins a tie."""
+    groups: dict[str, list[str]] = {}
+    for answer in filter(None, answers):
+        groups.setdefault(canonical(answer), []).append(answer)
+    winners = max(groups.values(), key=len, default=[])
+    if len(set(winners)) < 2:
+        return winners[0] if winners else None
+    spellings = Counter(winners)
+    return min(spellings, key=lambda answer: (-spellings[answer], sum(map(answer.count, _DECORATION))))
 
 
 def agreement(answer: str | None, answers: Sequence[str | None]) -> float:
-    """The share of `answers` that equal `answer`."""
+    """Gives the share of `answers` that are the same vote as `answer`."""
     if not answer or not answers:
         return 0.0
     return sum(canonical(other) == canonical(answer) for other in answers if other) / len(answers)

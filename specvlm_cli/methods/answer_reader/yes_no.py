@@ -1,0 +1,37 @@
+"""Reads yes or no out of prose."""
+
+import re
+
+from specvlm_cli.methods.answer_reader.questions import asking_part
+from specvlm_cli.methods.answer_reader.sentences import deciding_sentences
+from specvlm_cli.methods.answer_reader.statements import main_clause
+
+_OPENING = re.compile(
+    r"(?:(?:So|Therefore|Thus|Based on [^,]{1,60}), )?\*{0,2}(yes|no)\*{0,2}(?:[,.!;:]| [-\u2013—]|\Z)"
+    r"(?!\W{0,3}(?:or|and no|no|yes|maybe)\b)",
+    re.IGNORECASE,
+)
+_HELPERS = re.compile(r"\b(?:is|are|was|were|do|does|did|will|a|an|the|this|that|indeed)\b")
+
+
+def opening_word(text: str, question: str = "") -> str | None:
+    """Gives the yes or no with which the reply opens. One that opens its conclusion overrules that."""
+    places = [*deciding_sentences(text, question)[:1], text]
+    return next((word[1].capitalize() for place in places if (word := _OPENING.match(place))), None)
+
+
+def restated(text: str, question: str) -> str | None:
+    """Reads a sentence that repeats the question word for word, with or without a "not"."""
+    asked = _words(asking_part(question))
+    if len(asked) < 2 or "not" in asked:
+        return None
+    for sentence in deciding_sentences(text, question):
+        said = _words(main_clause(sentence) or "")
+        if [word for word in said if word != "not"] == asked:
+            return "No" if "not" in said else "Yes"
+    return None
+
+
+def _words(text: str) -> list[str]:
+    text = re.sub(r"\bhas\b", "have", re.sub("n['\u2019]t", " not", text.casefold()))
+    return [word.removesuffix("s") for word in re.findall(r"\w+", _HELPERS.sub("", text))]
