@@ -8,7 +8,8 @@ from typing import Any
 from specvlm_cli.data.benchmarks import metric_of
 from specvlm_cli.errors import UsageError
 from specvlm_cli.evaluation.metrics.chartqapro import chartqapro
-from specvlm_cli.evaluation.metrics.comparing import NUMBER, edit_ratio, squeezed, to_float, within
+from specvlm_cli.evaluation.metrics.comparing import NUMBER_WORDS, edit_ratio, squeezed, to_float, within
+from specvlm_cli.evaluation.metrics.equivalent import equivalent
 from specvlm_cli.evaluation.metrics.match import match
 from specvlm_cli.evaluation.metrics.mathvista import mathvista
 from specvlm_cli.methods.answer_reader.choices import read_choice
@@ -16,14 +17,6 @@ from specvlm_cli.methods.answer_reader.choices import read_choice
 __all__ = ["METRICS", "grade", "metric_of"]
 
 Metric = Callable[[str, Mapping[str, Any]], float]
-
-_UP_TO_TWENTY = (
-    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
-    "fifteen sixteen seventeen eighteen nineteen twenty"
-)
-_NUMBER_WORDS = {word: str(number) for number, word in enumerate(_UP_TO_TWENTY.split())}
-_QUANTITY = re.compile(rf"[$€£¥]?\s*({NUMBER.pattern})(?:\s*/\s*([1-9]\d*))?\s*([^\d,.]*)")
-_MAGNITUDES = {"%": 0.01, "percent": 0.01, "": 1, "thousand": 1e3, "million": 1e6, "billion": 1e9}
 
 
 def grade(metric: str, prediction: str, row: Mapping[str, Any]) -> float:
@@ -59,33 +52,9 @@ def _exact_match(prediction: str, answer: str) -> bool:
 
 
 def _same_count(prediction: str, answer: str) -> bool:
-    words = (_NUMBER_WORDS.get(word, word) for word in re.findall(r"\w+", prediction.lower()))
+    words = (NUMBER_WORDS.get(word, word) for word in re.findall(r"\w+", prediction.lower()))
     count = next((float(word) for word in words if word.isdecimal()), None)
     return count is not None and count == to_float(answer)
-
-
-def _equivalent(prediction: str, answer: str) -> bool:
-    """Accepts what a judge surely would: the same quantity, or the same words."""
-    prediction, answer = (squeezed(text).rstrip(".") for text in (prediction, answer))
-    given, wanted = (_QUANTITY.fullmatch(_NUMBER_WORDS.get(text, text)) for text in (prediction, answer))
-    if not (given and wanted):
-        return _words(prediction) == _words(answer)
-    (number, unit), (target, target_unit) = _quantity(given), _quantity(wanted)
-    tolerance = 0 if re.fullmatch(r"\d{4}", wanted[1]) else 0.002  # a year must be exact
-    if (unit == target_unit or "" in (unit, target_unit)) and within(number, target, tolerance):
-        return True
-    if unit in _MAGNITUDES and target_unit in _MAGNITUDES:
-        return within(number * _MAGNITUDES[unit], target * _MAGNITUDES[target_unit], tolerance)
-    return False
-
-
-def _quantity(match: re.Match[str]) -> tuple[float, str]:
-    return float(match[1].replace(",", "")) / float(match[2] or 1), match[3]
-
-
-def _words(text: str) -> list[str]:
-    words = re.findall(r"-?\d[\d.]*|\w+|[<>=+]", text)
-    return [word for word in words if word not in ("a", "an", "the", "and")] or [text]
 
 
 def _ocrbench(prediction: str, row: Mapping[str, Any]) -> float:
@@ -120,5 +89,5 @@ METRICS: dict[str, Metric] = {
     "exact": _best_reference(_exact_match),
     "count": _best_reference(_same_count),
     "mathvista": mathvista,
-    "equivalent": _best_reference(_equivalent),
+    "equivalent": _best_reference(equivalent),
 }

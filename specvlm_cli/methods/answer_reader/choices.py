@@ -37,10 +37,13 @@ _CUED = re.compile(
     r"|(?:答案|正确的?选项)(?:应该)?[是为]?[:\uff1a]?\s{0,3}(?:选项)?|(?:故|应|所以|因此)选择?[:\uff1a]?(?:选项)?"
     r"|(?:[Oo]ption |[Cc]hoice |选项)(?=\(?[A-Z]\)? ?(?:is (?:the )?(?:correct|right|best)|是?正确)))"
     rf" ?[(\[\uff08\"]?(?P<letter>{_CAPITAL}|[a-z](?=[)\]]|\.?\s{{0,3}}$))"
-    r"(?P<hedge>[)\]]? ?(?:/|,|or\b|and\b|或|和) ?\(?[A-Z]\b(?! [a-z])|[^\n.]{0,40} or (?:option )?\([A-Z]\))?"
+    r"(?P<hedge>[)\]]? ?(?:/|,|or\b|and\b|或|和) ?\(?[A-Z]\b(?! [a-z])"
+    r"|[^\n.]{0,40} or (?:option )?\([A-Z]\))?"
 )
 _LABELLED_LINE = re.compile(r"^(?:- )?[(\[]?([A-Za-z])[)\].:](?!\S)", re.MULTILINE)
-_NAMED_LETTER = re.compile(r"(?<!\w)\(([A-Z])\)|(?:\b[Oo]ption |\b[Cc]hoice |选项)([A-Z])(?![A-Za-z])")
+_NAMED_LETTER = re.compile(
+    r"(?<![A-Za-z\d])\(([A-Z])\)|(?:\b[Oo]ption |\b[Cc]hoice |选项)([A-Z])(?![A-Za-z])"
+)
 _EVERY_LETTER = frozenset(ascii_uppercase)
 
 
@@ -61,7 +64,7 @@ def read_choice(text: str, options: Sequence[str]) -> tuple[str, str] | None:
 def read_marked_choice(
     text: str, marked: str, mark: str | None, options: Sequence[str], question: str
 ) -> tuple[str, str] | None:
-    """Reads the marked part first. A box may hold a step of the working, so a letter outside it comes next."""
+    """Reads the marked part first. A box may hold a step of the working, so a letter outside is next."""
     steps = [(marked, mark, _EXPLICIT_RULES), (marked, mark, INFERRING_RULES)]
     if mark == "boxed":
         steps.insert(1, (text, None, _EXPLICIT_RULES))
@@ -164,10 +167,9 @@ def _stated_option(reply: _Reply) -> set[str]:
 def _passages(reply: _Reply) -> list[str]:
     """Gives the places in which a mention counts: the deciding clauses, and then the whole reply."""
     clauses = [main_clause(sentence) for sentence in deciding_sentences(reply.text, reply.question)]
-    if not clauses or clauses[0] is None or len(_labels(reply.text)) > 1 and len(clauses) > 1:
+    if not clauses or clauses[0] is None or _labels(clauses[0]):
         return []
-    passages = [*filter(None, clauses), *([] if REFUSAL.search(reply.text) else [reply.text])]
-    return passages
+    return [*filter(None, clauses), *([] if REFUSAL.search(reply.text) else [reply.text])]
 
 
 def _named_letter(reply: _Reply) -> set[str]:
@@ -189,8 +191,10 @@ def _mentioned_option(reply: _Reply) -> set[str]:
     for passage in _passages(reply):
         text, found = _plain(passage), set()
         for option, letter in options:
-            if option in text and (len(option) > 1 or option.isdigit()) and option not in ("yes", "no"):
-                pattern = rf"(?<![a-z\d_.,/√-]){re.escape(option)}(?![a-z\d_√]|[.,/]\d)"
+            stem = option.removesuffix("s") if len(option) > 4 else option
+            if stem in text and (len(option) > 1 or option.isdigit()) and option not in ("yes", "no"):
+                plural = "s?" if len(stem) > 3 else ""
+                pattern = rf"(?<![a-z\d_.,/√-]){re.escape(stem)}{plural}(?![a-z\d_√]|[.,/]\d)"
                 text, mentions = re.subn(pattern, " ", text)
                 if mentions:
                     found.add(letter)

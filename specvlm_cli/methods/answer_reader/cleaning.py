@@ -14,7 +14,8 @@ _END_TOKEN = re.compile(
 )
 _COURTESY = re.compile(
     r"(?:(?<=\n)|(?<=[.!?] )|(?<=[.!?][\"*] ))(?:(?:I h|H)ope (?:this|that|it)\b|(?:Please l|L)et me know\b"
-    r"|(?:Please f|F)eel free to (?:ask|let|reach|provide|share)|(?:Would|Do) you (?:like|want) (?:me|to know|more)"
+    r"|(?:Please f|F)eel free to (?:ask|let|reach|provide|share)"
+    r"|(?:Would|Do) you (?:like|want) (?:me|to know|more)"
     r"|If you (?:have|need) (?:any|more|further|other)|Is there anything else|希望(?:这|对你|对您))"
 )
 # Lines that only open or close a display or a block of code.

@@ -16,7 +16,7 @@ _INTRODUCTION = re.compile(r"\b(?:are|is|follows|following|include)\b[^:]{0,80}:
 _EXPLANATION = re.compile(r"\*{0,2}(?:Explanation|Reason(?:ing)?|Rationale|Justification|Note)\*{0,2}:")
 _VERB = re.compile(
     r"\b(?:is|are|was|were|has|have|be|can|cannot|will|would|does|do|shows?|reads|says|makes?|gives?|need"
-    r"|belongs|contains|let|I|we)\b|n['\u2019]t\b|[是为\uff0c]|^(?:So|Therefore|Thus|Let)\b"
+    r"|belongs|contains)\b|n['\u2019]t\b|[是为\uff0c]|^(?:So|Therefore|Thus|Let|I|We)\b"
 )
 _GREETING = re.compile(r"(?:Sure|Certainly|Of course|Okay|OK|Solution|Steps?(?: \d+)?|Analysis)\W*")
 _CORRECTION = re.compile(r"\b(?:Therefore|Thus|Hence|So|Actually|Wait|However|But|Or)\b")
@@ -73,9 +73,9 @@ def first_line(text: str) -> str | None:
 
 
 def calculation(text: str) -> str | None:
-    """Gives the result of a last line that is a worked equation. A lone `x = 9` may be a label, so it stays."""
+    """Gives the result of a last line that is a worked equation. A lone `x = 9` may be a label."""
     last = text.rpartition("\n")[2]
-    if "=" not in last or is_sentence(last.removesuffix(".")) and _VERB.search(last):
+    if "=" not in last or (is_sentence(last) and _VERB.search(last)):
         return None
     is_worked = last != text or re.search(r"[\d)%] ?(?:[-+*/x\u00d7÷]|\\times|\\cdot|\\div) ?[\d($]", last)
     return result if is_worked and (result := result_of(last)) != last else None

@@ -6,8 +6,8 @@ from specvlm_cli.methods.answer_reader.tidying import without_text_commands
 
 _CUE = re.compile(r"(?:\A|\n)\*{0,2}(?:(?:Final a|Final A|A)nswer\*{0,2}:\*{0,2}|The answer is:?)\s++(?=\S)")
 _INTRODUCED = re.compile(
-    r"(?:The|This|It|In the)\b[^\"“”\d\n.]{0,120} (?:reads?|says?|is|shows|spells|written)(?: as)?[:,]?\s{1,3}"
-    r"[\"“]([^\"“”]++)[\"”]\.?"
+    r"(?:The|This|It|In the)\b[^\"“”\d\n.]{0,120} (?:reads?|says?|is|shows|spells|written)"
+    r"(?: as)?[:,]?\s{1,3}[\"“]([^\"“”]++)[\"”]\.?"
 )
 
 

@@ -14,6 +14,7 @@ CUE = re.compile(
     r"(?:\banswer(?: to (?:the|this|your) question(?: \"[^\"\n]{1,300}\")?)?\*{0,2}"
     r"(?: (?:is|(?:would|should|must|will) be)\b"
     r"(?! (?:based|derived|obtained|found|supported|calculated|determined) )\*{0,2}:?| ?[:\uff1a])"
+    r"|\bfinal (?:value|result)\*{0,2}(?: is\b:?|:)"
     r"|答案(?:应该|应)?(?:[是为為][:\uff1a]?|[:\uff1a]))(?:\*\*(?!\S))?+\s{0,3}+(?=\S)",
     re.IGNORECASE,
 )

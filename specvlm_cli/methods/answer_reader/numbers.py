@@ -12,14 +12,16 @@ _WORDS = {word: value for value, word in enumerate(_SMALL.split())} | {
 }
 MAGNITUDES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 
-_UNDER_100 = rf"(?:(?:{'|'.join(_TENS.split())})(?:[- ](?:{'|'.join(_SMALL.split()[1:10])}))?|{_SMALL.replace(' ', '|')})\b"
+_UNDER_10 = "|".join(_SMALL.split()[1:10])
+_UNDER_100 = rf"(?:(?:{_TENS.replace(' ', '|')})(?:[- ](?:{_UNDER_10}))?|{_SMALL.replace(' ', '|')})\b"
 _UNDER_1000 = rf"{_UNDER_100}(?: hundred\b(?: (?:and )?{_UNDER_100})?)?"
 IN_WORDS = rf"(?i:{_UNDER_1000}(?: (?:thousand|million),? (?:and )?{_UNDER_1000}(?: thousand\b)?){{0,2}})"
 DIGITS = r"(?:\d{1,3}(?:,\d{3}(?!\d)){1,9}|\d{1,40}+)(?:\.\d{1,40}+)?+|\.\d{1,40}+"
 # Digits inside a name, a date or a time ("CO2", "2021-07", "3:45") are no number of their own.
 NUMBER = re.compile(
     r"(?<![A-Za-z\d_.^/:])(?<![A-Za-z\d]-)(?P<sign>[-\u2212]|(?i:minus|negative) )?(?P<currency>[$€£¥₹] ?)?"
-    rf"(?:(?P<digits>-?(?:\d{{1,9}} (?=\d{{1,3}}/\d))?(?>{DIGITS})(?:/\d{{1,9}}|[eE][-+]?\d{{1,3}}|\^\{{?-?\d{{1,3}}\}}?)?+)"
+    rf"(?:(?P<digits>-?(?:\d{{1,9}} (?=\d{{1,3}}/\d))?(?>{DIGITS})"
+    r"(?:/\d{1,9}|[eE][-+]?\d{1,3}|\^\{?-?\d{1,3}\}?)?+)"
     rf"(?!\d|[-.]\d|:\d\d)|(?P<words>{IN_WORDS})(?!-))"
     rf"(?P<scale> ?%| (?:percent|{'|'.join(MAGNITUDES)})\b|(?:[kKMB]|bn)\b)?"
 )

@@ -40,13 +40,15 @@ def _value(clause: str, question: str) -> tuple[str, str] | None:
 def _number(clause: str, kind: Kind | None, question: str) -> tuple[str, str] | None:
     if len(numbers := numbers_in(bold(clause) or "")) == 1:
         return numbers[0], "bold"
+    given = numbers_in(question[-2000:])
     if kind == "year":
-        given = numbers_in(question[-2000:])
         years = [
             each for each in numbers_in(clause) if re.fullmatch(r"[12]\d{3}", each) and each not in given
         ]
         if len(years) == 1 and only_number(re.sub(rf"\b(?!{years[0]})\d+", "", clause), ""):
             return years[0], "number"
-    if answer := stated(clause, question, wants_number=True):
+    answer, added = stated(clause, question, wants_number=True), only_number(clause, question)
+    # A number that the question gives is a poor candidate, unless the verb introduces it as the result.
+    if answer and not (added and answer == counted(clause) and answer in given and "here " not in clause):
         return answer, "statement"
-    return (answer, "number") if (answer := only_number(clause, question)) else None
+    return (added, "number") if added else None

@@ -24,7 +24,8 @@ _CURRENCY, _UNIT = (
     for table in (_CURRENCIES, _UNITS)
 )
 _QUANTITY = re.compile(
-    r"(?P<sign>[-+]|(?i:minus|negative) )? ?(?P<currency>(?i:us)?\$|[€£¥₹]|(?i:usd|eur|gbp|jpy|inr|chf|rs\.?))? ?"
+    r"(?P<sign>[-+]|(?i:minus|negative) )? ?"
+    r"(?P<currency>(?i:us)?\$|[€£¥₹]|(?i:usd|eur|gbp|jpy|inr|chf|rs\.?))? ?"
     r"(?P<late_sign>-)?(?:(?:(?P<whole>\d+) )?(?P<above>\d+) ?/ ?(?P<below>[1-9]\d*)"
     rf"|(?P<digits>(?:\d{{1,3}}(?: \d{{3}})+(?:\.\d+)?|\d\d?(?:,\d\d)+,\d{{3}}|{DIGITS})(?:[eE][-+]?\d\d?)?)"
     rf"|(?P<words>{IN_WORDS}))(?P<rest>(?:[^\d,.]|(?<=m)[23]\b)*)"

@@ -13,8 +13,8 @@ _KINDS: dict[Kind, re.Pattern[str]] = {
 _COMMON = frozenset(
     re.findall(
         r"\w+",
-        "a an the of in on at to for from by with and or is are was were be do does did has have had it its this "
-        "that these those there what which who how many much image picture shown",
+        "a an the of in on at to for from by with and or is are was were be do does did has have had "
+        "it its this that these those there what which who how many much image picture shown",
     )
 )
 _LONGEST = 2000

@@ -1,6 +1,7 @@
 """Splits prose into sentences, and picks those that may state its answer."""
 
 import re
+from itertools import pairwise
 
 from specvlm_cli.methods.answer_reader.questions import asking_part, topic_words
 
@@ -11,16 +12,18 @@ _BREAK = re.compile(
     re.MULTILINE,
 )
 _CONCLUDES = re.compile(
-    r"^\W{0,4}(?:so|in (?:conclusion|total|summary)|finally|actually|wait|correction|this (?:means|gives|leaves))\b"
-    r"|\b(?:therefore|thus|hence)\b|所以|因此",
+    r"^\W{0,4}(?:so|in (?:conclusion|total|summary)|finally|actually|wait|correction|after \w{1,20}ing"
+    r"|this (?:means|gives|leaves))\b|\b(?:therefore|thus|hence)\b|所以|因此",
     re.IGNORECASE,
 )
 _REFERS_BACK = re.compile(r"(?:This|That|It|Its|These|They|Each|Here|There (?:is|are) (?:no|only|a))\b")
 _PREAMBLE = re.compile(r"(?:To |Let|First|We |I (?:will|need)|Step |#|[-*•] |\d{1,2}[.)] )")
+_ITEM = re.compile(r"(?:[-*•]|\d{1,2}[.)]) [^=]{1,80}")
 _GREETING = re.compile(r"(?:Sure|Certainly|Of course|Okay|OK)[.!]")
 REFUSAL = re.compile(
     r"\b(?:can ?not|can['\u2019]t|could not|unable to|impossible to|not possible to|hard to|difficult to) "
-    r"(?:be )?(?:\w{1,20}ly )?(?:determin|answer|tell|say|see|read|provid|calculat|identif|find|know|count|give)"
+    r"(?:be )?(?:\w{1,20}ly )?"
+    r"(?:determin|answer|tell|say|see|read|provid|calculat|identif|find|know|count|give)"
     r"|\b(?:not|n['\u2019]t) (?:sure|certain|know|provide|enough)\b|\b(?:unclear|insufficient|sorry)\b|无法",
     re.IGNORECASE,
 )
@@ -47,20 +50,39 @@ def deciding_sentences(text: str, question: str = "") -> list[str]:
     A conclusion stands alone, since what precedes it is only working. A reply that ends in a refusal or a
     second guess has none.
     """
-    every = sentences(text)
+    echoed = question[-2000:]
+    every = [each for each in sentences(text) if each.count(" ") < 3 or each not in echoed]
+    every = _without_closing_list(every)
     if not every or _SECOND_GUESS.match(every[-1]):
         return []
-    first, last = every[0], every[-1]
+    last = every[-1]
     conclusions = [sentence for sentence in every[-3:] if _CONCLUDES.search(sentence)]
     if conclusions:
         chosen = conclusions[-1:]
     elif REFUSAL.search(last):
         chosen = []
-    elif len(every) == 1 or _PREAMBLE.match(first):
+    elif len(every) == 1 or _PREAMBLE.match(every[0]):
         chosen = [last]
     else:
-        topic = topic_words(asking_part(question) or question)
-        lead = len(topic & topic_words(first)) - len(topic & topic_words(last))
-        is_explained = _REFERS_BACK.match(every[1]) or _PREAMBLE.match(last) or first.startswith("There ")
-        chosen = [first, last] if lead > 0 or (lead == 0 and is_explained) else [last, first]
+        chosen = _opening_or_end(every, question)
     return [each for each in chosen if len(each) <= LONGEST_SENTENCE and not REFUSAL.search(each)]
+
+
+def _without_closing_list(every: list[str]) -> list[str]:
+    """A list that closes the reply only spells out the sentence that introduces it."""
+    end = len(every)
+    while end and _ITEM.fullmatch(every[end - 1]):
+        end -= 1
+    return every[:end] if 0 < end < len(every) - 1 and every[end - 1].endswith(":") else every
+
+
+def _opening_or_end(every: list[str], question: str) -> list[str]:
+    """Prefers the sentence that is closer to the question, and then an early one that the next explains."""
+    explained = [one for one, following in pairwise(every[:4]) if _REFERS_BACK.match(following)]
+    first, last = (explained or every)[0], every[-1]
+    topic = topic_words(asking_part(question) or question)
+    lead = len(topic & topic_words(first)) - len(topic & topic_words(last))
+    if lead > 0 or (lead == 0 and (explained or _PREAMBLE.match(last) or first.startswith("There "))):
+        return [first, last]
+    # The start of a long working states a premise, not the result.
+    return [last, first] if explained or len(every) < 4 else [last]

@@ -1,8 +1,8 @@
-"""Reads the value that one sentence states. The sentence is short, which bounds the cost of these patterns."""
+"""Reads the value that one sentence states. Only short sentences come here, which bounds the cost."""
 
 import re
 
-from specvlm_cli.methods.answer_reader.numbers import NUMBER, in_digits, numbers_in
+from specvlm_cli.methods.answer_reader.numbers import IN_WORDS, NUMBER, in_digits, numbers_in
 from specvlm_cli.methods.answer_reader.questions import asking_part, topic_words
 from specvlm_cli.methods.answer_reader.sentences import DENIAL, HEDGE
 from specvlm_cli.methods.answer_reader.tidying import tidy, without_latex
@@ -12,28 +12,30 @@ _BOLD = re.compile(r"\*\*([^*]+)\*\*")
 _MATH = re.compile(r"\\[()\[\]]|\*\*|(?<![\w\\])\$(?=[^$]*[^\s$]\$(?!\d))|(?<=[^\s\\])\$(?!\d)")
 _LEAD_IN = re.compile(
     r"(?:(?:So|Therefore|Thus|Hence|Finally|Actually|However),? )?"
-    r"(?:(?:Since|Because|Given|Based on|According to|After|As|When|From|In|For|Looking at)\b.*?, (?!and\b|\d))?",
+    r"(?:(?:Since|Because|Given|Based on|According to|After|As|When|From|In|For|If|Looking at)\b"
+    r".*?, (?!and\b|\d)(?:which .*?, )?)?",
     re.IGNORECASE,
 )
 _REASON = re.compile(
     r",? (?:because|since|as (?:there|it|the|shown|indicated|seen)|which (?:means|corresponds?|indicates))\b"
     r"|, (?:as|with|where|indicating|representing|starting|(?:and|but) (?:it|there|they|this))\b"
 )
+_SUPPOSITION = re.compile(r"^If (?:I|we|you)\b|\b(?:[Oo]therwise|[Aa]ssuming|guess)\b|.\bif\b")
 _VERB = re.compile(
     r"(?:\b(?:is|are|was|were|be|equals?|reads?|says?|titled|labell?ed|called|makes?|gives?|gets?|totals?"
     r"|belongs to|comes to)\b:?|[:=≈]) |[是为]"
 )
 _FILLER = re.compile(
     r"(?:(?:therefore|thus|then|also|approximately|about|around|roughly|exactly|only|just|still|equal to|at"
-    r"|located|labell?ed|titled|marked|written|as|the (?:value|number|year|word)(?: of)?|a total of),? )*"
+    r"|located|labell?ed|titled|marked|written|as|the (?:value|number|year|word)(?: of)?|the(?= -?\d)|a total of),? )*"
 )
 _EQUALS = re.compile(r"=|≈|\\approx")
 _ARITHMETIC = re.compile(r"[^=,;]{1,80}?(?:=|≈|\\approx) ?")
 _PHRASE_END = re.compile(
-    r"[,;] |: | \(| (?:for|in|on|at|with|which|that|when|from|to the|and|but|long|tall|wide|high|old)\b"
+    r"[,;] |: | \(| (?:for|in|on|at|with|which|that|when|from|to the|and|but|long|tall|wide|high|old|mark)\b"
 )
-_NAME_END = re.compile(r"[,;] (?:which|with|at|who)\b|; | (?:for|in) (?:this|the)\b")
-_RANGE = re.compile(r"\s?(?:to|and|[-\u2013,]) ?\$?\d")
+_NAME_END = re.compile(r"[,;] (?:which|with|at|who)\b|; | (?:for|in|to) (?:this|the)\b")
+_RANGE = re.compile(r"\s?(?:to|and|[-\u2013,]) ?\$?-?\d")
 _BOUND = re.compile(r"\b(?:than|least|most|between|over|under|above|below|up to) \W?\Z")
 _LOCATOR = re.compile(r"\b(?:row|column|figure|panel|step|page|table) \d+", re.IGNORECASE)
 _COUNTED = re.compile(
@@ -47,7 +49,7 @@ def main_clause(sentence: str) -> str | None:
     masked = _masked(sentence)
     start = lead.end() if (lead := _LEAD_IN.match(masked)) else 0
     end = reason.start() if (reason := _REASON.search(masked, start)) else len(masked)
-    is_doubtful = HEDGE.search(masked, start, end) or masked.endswith("?") or masked.startswith("If ")
+    is_doubtful = HEDGE.search(masked, start, end) or masked.endswith("?") or _SUPPOSITION.search(masked)
     return (
         None
         if is_doubtful or re.search(r"\b(?:but|or) (?:it )?(?:could|might|may)\b", masked)
@@ -107,7 +109,7 @@ def stated(clause: str, question: str, *, wants_number: bool) -> str | None:
 
 def only_number(clause: str, question: str) -> str | None:
     """Gives the one number that the clause adds to those of the question."""
-    clause = _LOCATOR.sub("", _plain(clause))
+    clause = _LOCATOR.sub("", _plain(clause)).partition(", which ")[0]
     if DENIAL.search(clause):
         return None
     given = set(numbers_in(question[-2000:]))
@@ -121,7 +123,7 @@ def only_number(clause: str, question: str) -> str | None:
 
 def counted(clause: str) -> str | None:
     """Reads "There are 6 curves", which is a count even if nothing says that a number is wanted."""
-    return _count(_plain(clause)) if re.match(r"[Tt]here ", clause) or _COUNTED.search(clause) else None
+    return _count(_plain(clause))
 
 
 def _plain(clause: str) -> str:
@@ -187,7 +189,7 @@ def _count(clause: str) -> str | None:
         rest = _without_filler(clause[verb.end() :])
         if (number := NUMBER.match(rest)) and not _RANGE.match(rest, number.end()):
             # "3 cats and 2 dogs" are two counts, unless a colon makes them parts of the first.
-            others = re.search(r"(?:,|\band) (?:\d|(?:one|two|three|four|five)\b)", rest.partition(":")[0])
+            others = re.search(rf"(?:,|\band) (?:\d|{IN_WORDS})", rest.partition(":")[0])
             counts.append(None if others else in_digits(number))
     return counts[0] if len(counts) == 1 and not DENIAL.search(clause.partition(":")[0]) else None
 

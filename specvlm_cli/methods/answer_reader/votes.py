@@ -15,7 +15,7 @@ _DECORATION = "%$€£¥₹, "
 
 @lru_cache(maxsize=4096)
 def canonical(answer: str) -> str:
-    """Gives one key to answers that differ only in case, end stop, %, currency, separators or trailing zeros."""
+    """Gives one key to answers that differ in case, end stop, %, currency, separators or trailing zeros."""
     text = " ".join(unicodedata.normalize("NFC", answer).casefold().replace("\u2212", "-").split())
     text = text.rstrip(".。 ") or text
     if not (figure := _FIGURE.fullmatch(text)) or not (figure[3] or figure[4]):
@@ -26,7 +26,7 @@ def canonical(answer: str) -> str:
 
 
 def majority(answers: Iterable[str | None]) -> str | None:
-    """Gives the commonest answer, in its commonest and then its plainest spelling. The earliest wins a tie."""
+    """Gives the commonest answer, in its commonest and then plainest spelling. The earliest wins a tie."""
     groups: dict[str, list[str]] = {}
     for answer in filter(None, answers):
         groups.setdefault(canonical(answer), []).append(answer)
