@@ -13,7 +13,12 @@ from specvlm_cli.settings.loading import chosen_cache
 
 
 def import_(
-    files: Annotated[list[Path], typer.Argument(help="Hub parquet, VLMEvalKit TSV, or the original JSON.")],
+    files: Annotated[
+        list[Path],
+        typer.Argument(
+            help="Hub parquet, VLMEvalKit TSV, the original JSON, or a result sheet (also CSV or XLSX)."
+        ),
+    ],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write here, not to stdout.")
     ] = None,

@@ -1,9 +1,11 @@
-"""Reads one cell as text or as a list of texts."""
+"""Reads a record's cells as text, as lists of texts, or as options."""
 
 import ast
 import math
 import re
 import warnings
+from itertools import takewhile
+from string import ascii_lowercase
 from typing import Any
 
 from specvlm_cli.errors import RowError
@@ -40,6 +42,19 @@ def unpacked(value: Any) -> Any:
     """Gives the list that a TSV cell spells as `['a', 'b']`, or any other value as it is."""
     items = literal_list(value.strip()) if isinstance(value, str) else None
     return items if items is not None and all(isinstance(item, str) for item in items) else value
+
+
+def listed_options(value: Any) -> list[object] | None:
+    """Gives the options that a cell lists, or None if it holds something else, such as a prompt's text."""
+    items = literal_list(value.strip()) if isinstance(value, str) else value
+    # NumPy prints `['a' 'b']`, which Python reads as one item.
+    return items if isinstance(items, list) and len(items) > 1 else None
+
+
+def lettered_options(cells: Cells) -> dict[str, str]:
+    """Gives the filled cells of the columns A, B, C and so on, by letter."""
+    columns = takewhile(cells.__contains__, ascii_lowercase)  # a column `x` or `n` is not an option
+    return {name.upper(): as_text(cells[name]).strip() for name in columns if not is_blank(cells[name])}
 
 
 def literal_list(text: str) -> list[object] | None:

@@ -12,6 +12,7 @@ from specvlm_cli.evaluation.metrics import grade, metric_of
 from specvlm_cli.evaluation.submissions import Submission
 from tests.support.benchmark_files import BASE64, PNG, SAMPLES, encoded, kit, png, write
 
+CASES = Path(__file__).parents[1] / "fixtures/cases"
 CHART = {"type": "human_test", "question": "Which?", "answer": "1", "image": BASE64}
 
 
@@ -158,6 +159,10 @@ def test_columns_that_do_not_tell_need_the_name(tmp_path, imported):
         ("a.tsv", b"Title\t\nquestion\timage\n", "not a header"),
         ("a.tsv", b"question,image\n", "tab-separated"),
         ("a.tsv", "question\timage\n".encode("utf-16"), "UTF-8"),
+        ("a.tsv", b"question\timage\tquestion\n", "2 columns are named 'question'"),
+        ("a.tsv", b'"question\timage\n', "never closed"),
+        ("a.csv", b"question;image\n", "comma-separated"),
+        ("a.xlsx", b"question,image\n", "not an .xlsx workbook"),
         ("a.json", "[]".encode("utf-16"), "UTF-8"),
         ("a.parquet", b"version 1\noid sha256:0\n", "not valid parquet"),
     ],
@@ -192,6 +197,56 @@ def test_the_command_does_not_replace_its_input(tmp_path):
     path = write(tmp_path / "a.jsonl", [CHART])
     with pytest.raises(UsageError, match="also an input"):
         import_([path], output=path)
+
+
+def test_mme_realworld_takes_its_options_from_the_lettered_columns(imported):
+    [row] = imported(CASES / "MME-RealWorld-Lite.tsv")
+    assert (row["benchmark"], row["answers"]) == ("mme-realworld", ["B"])
+    assert row["options"] == ["red", "blue", "green", "white", "No van is shown."]
+
+
+@pytest.mark.parametrize("name", ["ScienceQA_VAL.tsv", "CV-Bench-2D.tsv", "MathVista_MINI.tsv", "other.tsv"])
+@pytest.mark.parametrize("choices", ["Pick one: red, blue", "['red' 'blue']", "[]", ""])
+def test_lettered_columns_serve_where_a_list_is_not_one(name, choices, tmp_path, imported):
+    [row] = imported(write(tmp_path / name, [kit(choices=choices, A="red", B="blue", x=3, answer="B")]))
+    assert row["options"] == ["red", "blue"]
+
+
+def test_any_multiple_choice_file_imports_as_the_users_own_rows(imported):
+    [row] = imported(CASES / "generic-mcq.tsv")
+    assert (row["options"], row["answers"], row["category"]) == (["top", "middle", "bottom"], ["C"], "plants")
+    assert "benchmark" not in row and metric_of(row) == "choice"
+
+
+def test_an_unlisted_benchmark_keeps_its_hint_groups_and_open_questions(tmp_path, imported):
+    choice = kit(hint="Look up.", A="red", B="blue", answer="B", split="dev", **{"l2-category": "hue"})
+    records = [choice, choice | {"answer": "blue"}, choice | {"A": "", "B": "", "answer": "3"}]
+    lettered, spelled, open_ended = imported(write(tmp_path / "MMBench.tsv", records))
+    assert pose(lettered).startswith("Look up.\nWhich?\nA. red\nB. blue")
+    assert (lettered["split"], lettered["l2-category"], spelled["answers"]) == ("dev", "hue", ["B"])
+    assert open_ended["answers"] == ["3"] and "options" not in open_ended
+
+
+def test_a_tsv_keeps_its_prediction_and_its_image(imported):
+    [row] = imported(CASES / "ChartQA_TEST-with-predictions.tsv")
+    assert (row["benchmark"], row["prediction"]) == ("chartqa", "2004") and Path(row["image"]).exists()
+
+
+@pytest.mark.parametrize("suffix", [".tsv", ".csv", ".xlsx"])
+@pytest.mark.parametrize(("name", "benchmark"), [("ChartQA_TEST", "chartqa"), ("TextVQA_VAL", None)])
+@pytest.mark.parametrize("image", [{}, {"image": ""}, {"image_path": "gone.jpg"}])
+def test_a_result_sheet_keeps_predictions_as_saved(suffix, name, benchmark, image, tmp_path, imported):
+    saved = [" 007 ", "", "nan", "None", "['a']", 'So,\n\t"B".\n']
+    records = [{"question": "Which?", "answer": "1", **image, "prediction": text} for text in saved]
+    rows = imported(write(tmp_path / f"GPT4o_{name}{suffix}", records))
+    assert [row["prediction"] for row in rows] == saved and not any(errors(rows))
+    assert {(row.get("benchmark"), row.get("image")) for row in rows} == {(benchmark, None)}
+
+
+def test_stray_quotes_are_part_of_their_questions(imported):
+    rows = imported(CASES / "stray-quote.tsv", benchmark="chartqa")
+    assert [row["question"] for row in rows] == ['"Other share?', "How many bars?", 'Sales of 5" phones?']
+    assert [row["answers"] for row in rows] == [["1"], ["2"], ["3"]]
 
 
 def submitted(*rows):

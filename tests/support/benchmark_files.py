@@ -6,6 +6,7 @@ import io
 import json
 from dataclasses import dataclass, field
 
+import openpyxl
 import pyarrow
 import pyarrow.parquet
 from PIL import Image
@@ -30,11 +31,17 @@ def write(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.suffix == ".parquet":
         pyarrow.parquet.write_table(pyarrow.Table.from_pylist(content), path)
-    elif path.suffix == ".tsv":
+    elif path.suffix in (".tsv", ".csv"):
         with path.open("w", encoding="utf-8", newline="") as file:
-            writer = csv.DictWriter(file, content[0], delimiter="\t", lineterminator="\n")
+            delimiter = "\t" if path.suffix == ".tsv" else ","
+            writer = csv.DictWriter(file, content[0], delimiter=delimiter, lineterminator="\n")
             writer.writeheader()
             writer.writerows(content)
+    elif path.suffix == ".xlsx":
+        book = openpyxl.Workbook()
+        for cells in (content[0], *(record.values() for record in content)):
+            book.active.append([str(cell) if isinstance(cell, list) else cell for cell in cells])
+        book.save(path)
     elif path.suffix == ".jsonl":
         path.write_text("".join(json.dumps(record) + "\n" for record in content))
     else:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from specvlm_cli.data.cells import Cells, as_text, as_texts, is_blank, unpacked
+from specvlm_cli.data.cells import Cells, as_text, as_texts, is_blank, listed_options, unpacked
 from specvlm_cli.data.records import Row
 
 LETTER_REQUEST = "Give the letter of the right option."
@@ -45,7 +45,9 @@ class Benchmark:
         for name in {**_USUAL_COLUMNS, **self._columns}:
             values = (cells.get(column) for column in self.columns_of(name))
             value = next((value for value in values if not is_blank(value)), None)
-            if name in self.lists:
+            if name == "options":
+                value = listed_options(value)
+            elif name in self.lists:
                 value = unpacked(value)
             if not is_blank(value):
                 row[name] = as_texts(value) if name in (*self.lists, "answers") else as_text(value).strip()

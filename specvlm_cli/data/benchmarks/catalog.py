@@ -5,10 +5,10 @@ To add one, add its entry to BENCHMARKS, and above it a `finish` function if ren
 
 import re
 from pathlib import Path
-from string import ascii_lowercase, ascii_uppercase
+from string import ascii_uppercase
 
 from specvlm_cli.data.benchmarks.benchmark import LETTER_REQUEST, Benchmark
-from specvlm_cli.data.cells import Cells, as_text, is_blank
+from specvlm_cli.data.cells import Cells, lettered_options
 from specvlm_cli.data.records import Row
 from specvlm_cli.errors import RowError
 
@@ -30,8 +30,7 @@ def multiple_choice(row: Row, cells: Cells, source: Path) -> None:
             for letter, option in zip(ascii_uppercase, options, strict=False)
         }
     else:
-        filled = (column for column in ascii_lowercase if not is_blank(cells.get(column)))
-        lettered = {column.upper(): as_text(cells[column]).strip() for column in filled}
+        lettered = lettered_options(cells)
     if len(lettered) < 2:
         raise RowError("a multiple-choice question needs two options or more")
     row["options"] = list(lettered.values())
@@ -70,6 +69,8 @@ def tallyqa(row: Row, cells: Cells, source: Path) -> None:
 
 
 def mathvista(row: Row, cells: Cells, source: Path) -> None:
+    if "options" not in row and (lettered := lettered_options(cells)):
+        row["options"] = list(lettered.values())
     if "precision" in row:
         row["precision"] = int(_whole_number(row["precision"]))
     elif row.get("answer_type") == "float" and "answers" in row:  # VLMEvalKit drops the column

@@ -3,13 +3,16 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from specvlm_cli.data.benchmarks import BENCHMARKS, recognise
-from specvlm_cli.data.cells import Cells, as_id
+from specvlm_cli.data.benchmarks import BENCHMARKS, Benchmark, recognise
+from specvlm_cli.data.cells import Cells, as_id, as_text
+from specvlm_cli.data.fields import is_missing
 from specvlm_cli.data.importing.containers import read_records
 from specvlm_cli.data.importing.images import ImageFiles, image_column
+from specvlm_cli.data.importing.unlisted import UNLISTED, is_unlisted
 from specvlm_cli.data.records import FORMAT, Row
 from specvlm_cli.errors import RowError, UsageError
 
@@ -24,17 +27,17 @@ def import_benchmark(paths: Sequence[Path], images: Path, benchmark: str | None 
     """
     if benchmark is not None and benchmark not in BENCHMARKS:
         raise UsageError(f"unknown benchmark {benchmark!r}; {_NAME_IT}")
-    names = [_benchmark_in(path, benchmark) for path in paths]  # refuse any file before the long work
+    entries = [_benchmark_in(path, benchmark) for path in paths]  # refuse any file before the long work
     uses: Counter[str] = Counter()
-    for path, name in zip(paths, names, strict=True):
-        for row in _rows(path, name, ImageFiles(path, images)):
+    for path, entry in zip(paths, entries, strict=True):
+        for row in _rows(path, entry, ImageFiles(path, images)):
             uses[row["id"]] += 1
             if (use := uses[row["id"]]) > 1:
                 row["id"] += f"#{use}"
             yield row
 
 
-def _benchmark_in(path: Path, given: str | None) -> str:
+def _benchmark_in(path: Path, given: str | None) -> Benchmark:
     problems = []
     for place, cells in islice(_questions(path), _RECORDS_TO_RECOGNISE):
         if isinstance(cells, RowError):
@@ -42,13 +45,15 @@ def _benchmark_in(path: Path, given: str | None) -> str:
             continue
         names = [given] if given else recognise(cells, path)
         columns = f"{path}: the columns {list(cells)!r:.300}"
-        if len(names) != 1:
+        if len(names) > 1 or not (names or is_unlisted(cells)):
             fitting = " and ".join(names) or "no benchmark in particular"
             problems.append(f"{columns} fit {fitting}; {_NAME_IT}")
-        elif not (image_column(cells) and cells.keys() & BENCHMARKS[names[0]].columns_of("question")):
-            problems.append(f"{columns} lack the question or the image of {names[0]}; check the file")
-        else:
-            return names[0]
+            continue
+        entry = BENCHMARKS[names[0]] if names else UNLISTED
+        if cells.keys() & entry.columns_of("question") and (image_column(cells) or "prediction" in cells):
+            return entry
+        whose = f" of {entry.name}" if entry.name else ""
+        problems.append(f"{columns} lack the question or the image{whose}; check the file")
     raise UsageError(problems[0] if problems else f"{path} holds no rows; download it again")
 
 
@@ -64,11 +69,12 @@ def _questions(path: Path) -> Iterator[tuple[int, Cells | RowError]]:
             yield place, nested | cells if isinstance(nested := cells.get("metadata"), dict) else cells
 
 
-def _rows(path: Path, benchmark: str, images: ImageFiles) -> Iterator[Row]:
-    entry = BENCHMARKS[benchmark]
-    text_only = 0
+def _rows(path: Path, entry: Benchmark, images: ImageFiles) -> Iterator[Row]:
+    text_only = results_only = 0
     for position, (place, cells) in enumerate(_questions(path)):
-        row: Row = {"id": f"{path.stem}-{position}", "benchmark": benchmark}
+        row: Row = {"id": f"{path.stem}-{position}"}
+        if entry.name:
+            row["benchmark"] = entry.name
         try:
             if isinstance(cells, RowError):
                 raise cells
@@ -78,16 +84,30 @@ def _rows(path: Path, benchmark: str, images: ImageFiles) -> Iterator[Row]:
                 raise RowError("the question is missing")
             if entry.finish:
                 entry.finish(row, cells, path)
-            if image_column(cells) is None:
+            if (prediction := _saved_prediction(cells)) is not None:
+                row["prediction"] = prediction
+                with suppress(RowError):  # grading needs no image, and result sheets travel without them
+                    if image := images.path_of(cells):
+                        row["image"] = str(image)
+                results_only += "image" not in row
+            elif image_column(cells) is None:
                 raise RowError("the image is missing")
-            image = images.path_of(cells)
-            if image is None:
+            elif image := images.path_of(cells):
+                row["image"] = str(image)
+            else:
                 text_only += 1
                 continue
-            row["image"] = str(image)
         except RowError as error:
             failure = {"stage": "import", "message": f"{path}:{place}: {error}"}
             row["specvlm"] = {"format": FORMAT, "error": failure}
         yield row
     if text_only:
         logging.getLogger(__name__).info("%s: rows skipped for having no image: %d", path, text_only)
+    if results_only:
+        logging.getLogger(__name__).info("%s: rows with a prediction but no image: %d", path, results_only)
+
+
+def _saved_prediction(cells: Cells) -> str | None:
+    """Gives the prediction untrimmed. An empty one is a model's empty reply, so it is kept."""
+    value = cells.get("prediction")
+    return as_text(value) if isinstance(value, str | int | float) and not is_missing(value) else None

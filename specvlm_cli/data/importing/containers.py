@@ -1,8 +1,8 @@
-"""Streams the records of a parquet, TSV, JSON or JSONL file."""
+"""Streams the records of a parquet, TSV, CSV, XLSX, JSON or JSONL file."""
 
-import csv
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import ijson
 
 from specvlm_cli.data.cells import Cells
+from specvlm_cli.data.tables.delimited import read_delimited
 from specvlm_cli.errors import RowError, UsageError
 
 # A line of a text file, or a position in any other, and the record that should be there.
@@ -55,29 +56,48 @@ def _parquet(path: Path) -> Records:
 
 
 def _tsv(path: Path) -> Records:
-    csv.field_size_limit(2**31 - 1)
-    with path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
-        header: list[str] = []
-        line = 1
-        while True:
-            start, reader = file.tell(), csv.reader(iter(file.readline, ""), delimiter="\t")
-            if (cells := next(reader, None)) is None:
-                return
-            lines = reader.line_num
-            if not any(map(str.strip, cells)):
-                pass
-            elif not header:
-                header = cells
-                if len(set(header) - {""}) < 2 or not "".join(header).isprintable():
-                    raise UsageError(f"{path}:{line}: not a header; start with tab-separated names, in UTF-8")
-            elif len(cells) < len(header) or any(cells[len(header) :]):
-                yield line, RowError(f"{len(cells)} cells under {len(header)} columns; check tabs and quotes")
-                file.seek(start)  # a quote left open has swallowed the lines after this one
-                file.readline()
-                lines = 1
-            else:
-                yield line, dict(zip(header, cells, strict=False))
-            line += lines
+    return _under_header(read_delimited(path, "\t"), path, "tab-separated names, in UTF-8")
+
+
+def _csv(path: Path) -> Records:
+    return _under_header(read_delimited(path, ","), path, "comma-separated names, in UTF-8")
+
+
+def _xlsx(path: Path) -> Records:
+    from specvlm_cli.data.tables.xlsx import read_xlsx
+
+    return _under_header(read_xlsx(path), path, "a row of column names", pad=True)
+
+
+def _under_header(
+    rows: Iterator[tuple[int, list[str] | RowError]], path: Path, expected: str, pad: bool = False
+) -> Records:
+    """Names the cells after the first row's. A short row is damaged, unless the format trims its rows."""
+    header: list[str] = []
+    for line, cells in rows:
+        if not header:
+            header = _header(cells, f"{path}:{line}", expected)
+        elif isinstance(cells, RowError):
+            yield line, cells
+        elif any(cells[len(header) :]) or (len(cells) < len(header) and not pad):
+            remedy = "give every column a name" if pad else "check delimiters and quotes"
+            yield line, RowError(f"{len(cells)} cells under {len(header)} columns; {remedy}")
+        else:
+            yield line, dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
+
+
+def _header(cells: list[str] | RowError, place: str, expected: str) -> list[str]:
+    if isinstance(cells, RowError):
+        raise UsageError(f"{place}: {cells}")
+    names = Counter(name for name in cells if name.strip())
+    if len(names) < 2 or not "".join("".join(names).split()).isprintable():
+        raise UsageError(f"{place}: not a header; start with {expected}")
+    [(name, uses)] = names.most_common(1)
+    if uses > 1:
+        raise UsageError(
+            f"{place}: {uses} columns are named {name!r:.40}; start with a header of distinct names"
+        )
+    return cells
 
 
 def _jsonl(path: Path) -> Records:
@@ -121,4 +141,11 @@ def _cut_short(expected: str, error: Exception) -> RowError:
     return RowError(f"not valid {expected} from here on ({cause}); mend it or download it again")
 
 
-_READERS = {".parquet": _parquet, ".tsv": _tsv, ".json": _json, ".jsonl": _jsonl}
+_READERS = {
+    ".parquet": _parquet,
+    ".tsv": _tsv,
+    ".csv": _csv,
+    ".xlsx": _xlsx,
+    ".json": _json,
+    ".jsonl": _jsonl,
+}
