@@ -112,3 +112,101 @@ def test_a_users_own_fields_do_not_reach_the_prompt():
 def test_options_beyond_z_are_refused():
     with pytest.raises(RowError, match="27 options"):
         pose({"question": "Which?", "options": list(map(str, range(27)))})
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        *(("1200", form) for form in ("1,200", "$1200", "1200.0", "1 200", "1.2k", "1200 kg", "1.2e3")),
+        ("1200", "one thousand two hundred"),
+        ("\u221212.5", "-12.5"),
+        ("-$5", "$-5"),
+        ("24%", "24"),
+        ("24 percent", "0.24"),
+        ("$1,200", "1200 dollars"),
+        ("$2.5m", "2,500,000"),
+        ("5kg", "5 kilograms"),
+        ("20 °C", "20 degrees Celsius"),
+        ("1/2", "0.5"),
+        ("The Netherlands.", ' "netherlands"'),
+        ("Cafe\u0301", "café"),
+        ("Chad,Mali", "Chad, Mali"),
+    ],
+)
+def test_match_is_blind_to_form(first, second):
+    assert grade("match", first, {"answers": [second]}) == grade("match", second, {"answers": [first]}) == 1
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("2018", "2019"),
+        ("950000", "150000"),
+        ("12.5", "-12.5"),
+        ("100.01", "100"),
+        ("decreasing", "increasing"),
+        ("5 kg", "5 km"),
+        ("5 mW", "5 MW"),
+        ("$5", "€5"),
+        ("$5", "5%"),
+        ("2.5 million", "2.5 billion"),
+        ("2.5 million", "2.5"),
+        ("0.24%", "24"),
+        ("12 or 13", "12"),
+        ("12 or more", "12"),
+        ("12+", "12"),
+        ("007", "7"),
+        ("12A", "12"),
+        ("1990s", "1990"),
+        ("10²", "102"),
+        ("Vitamin A", "Vitamin"),
+        ("C++", "C"),
+        ("<5", ">5"),
+        ("<5", "5"),
+        ("A+", "A-"),
+        ("not able", "notable"),
+        ("", "0"),
+    ],
+)
+def test_match_gives_nothing_to_another_value(first, second):
+    assert grade("match", first, {"answers": [second]}) == grade("match", second, {"answers": [first]}) == 0
+
+
+@pytest.mark.parametrize(
+    ("prediction", "answer", "row", "score"),
+    [
+        ("2.5 million", "2.5", {"question": "How many, in millions?"}, 1),
+        ("2.5 billion", "2.5", {"question": "How many, in millions?"}, 0),
+        ("Mali and Chad", "Chad, Mali", {}, 0),
+        ("Mali and Chad", "Chad, Mali", {"expect": "list"}, 1),
+        ("3, 1,200", "[1200, 3]", {"expect": "list"}, 1),
+        ("Mali, Mali", "Chad, Mali", {"expect": "list"}, 0),
+        ("Mali", "Chad, Mali", {"expect": "list"}, 0),
+        ("True.", "yes", {"expect": "yes-no"}, 1),
+        ("false", "yes", {"expect": "yes-no"}, 0),
+        ("It peaked in 2019.", "2019", {"expect": "year"}, 1),
+        ("before 2019", "2019", {"expect": "year"}, 0),
+        ("2018 or 2019", "2019", {"expect": "year"}, 0),
+        ("not 3", "3", {"expect": "integer"}, 0),
+        ("about 5 km", "5 kg", {"expect": "number"}, 0),
+        ("about 5 kg", "5", {"expect": "number"}, 1),
+        (" EXIT. ", "EXIT.", {"expect": "literal"}, 1),
+        ("Exit.", "EXIT.", {"expect": "literal"}, 0),
+    ],
+)
+def test_the_row_steers_match(prediction, answer, row, score):
+    assert grade("match", prediction, {"answers": [answer], **row}) == score
+
+
+@pytest.mark.parametrize("run", ["1", " ", "1,", "one ", "a "])
+def test_match_takes_a_huge_prediction(run):
+    for expect in ("", "number", "list"):
+        assert grade("match", f"x{run * 100_000}x", {"answers": ["7"], "expect": expect}) == 0
+
+
+@pytest.mark.parametrize(
+    ("prediction", "answer", "score"),
+    [("10⁻⁸", "10^-8", 1), ("10²", "102", 0), ("Increasing", "increases", 1), ("increasing", "decreases", 0)],
+)
+def test_equivalent_sees_through_notation(prediction, answer, score):
+    assert grade("equivalent", prediction, {"answers": [answer]}) == score

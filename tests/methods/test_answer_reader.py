@@ -174,3 +174,146 @@ def test_replies_are_read_as_a_person_would(case):
 @pytest.mark.parametrize("case", cases("votes.jsonl"))
 def test_answers_that_differ_only_in_form_are_one_vote(case):
     assert majority(case["answers_of_pool"]) == case["expected_majority"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "question", "kind", "answer", "rule"),
+    [
+        ("The gap is 8 - 3 = **5**.", "", None, "5", "bold"),
+        ("The top tick is 0.4. It is written on the axis, next to 0.3.", "", None, "0.4", "statement"),
+        ("The revenue was $2.5 million in 2019.", "", None, "$2.5 million", "statement"),
+        ("The layout is 2 by 3.", "", None, "2 by 3", "statement"),
+        ('The labels are "Cats" and "Dogs".', "", None, "Cats, Dogs", "statement"),
+        ("The labels are:\n- ResNet-50\n- ViT", "", None, "ResNet-50, ViT", "list"),
+        ("Peru has the largest share.", "Which country has the largest share?", None, "Peru", "statement"),
+        ("The capital is Lima.", "What is the capital?", None, "Lima", "statement"),
+        ("There are twenty-one birds.", "", None, "21", "statement"),
+        ("Sales peaked at 340 in 2016.", "In which year did sales peak?", None, "2016", "number"),
+        ("Since x is 4, the value of y at x = 4 is -2.", "", "number", "-2", "statement"),
+        ("The total is 5. Actually, the total is 6.", "", "integer", "6", "statement"),
+        ("twelve", "", "integer", "12", "bare"),
+        ("No, the line is not straight.", "Is the line straight?", None, "No", "yes-no"),
+        ("The line is not straight.", "Is the line straight?", None, "No", "yes-no"),
+        ("The answer is 4.\n\nQuestion: And the red?\nThe answer is 9.", "", None, "4", "answer-is"),
+        ("Let me see.\nQuestion: How many?\nAnswer: 9", "", None, "9", "answer-is"),
+        ("OPEN  9-5.\nThank you!<|im_end|>", "", "literal", "OPEN  9-5.\nThank you!", "bare"),
+        (r"So \boxed{x = \frac{1}{2}}", "", "literal", r"x = \frac{1}{2}", "boxed"),
+        (r"\boxed{\frac{x+1}{2}}", "", None, "(x+1)/2", "boxed"),
+    ],
+)
+def test_a_reply_is_read_by_what_is_expected(reply, question, kind, answer, rule):
+    assert extract(reply, kind=kind, question=question) == (answer, rule, False)
+
+
+@pytest.mark.parametrize("kind", [None, "integer"])
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "The value is 12 or 13.",
+        "The answer is 12 or 13.",
+        "The answer is **12** or **13**.",
+        "The value is **12** or **13**.",
+        "The value might be 12.",
+        "The value is 12. Or maybe 13.",
+        "The value is not 12.",
+        "The answer is not 12.",
+        "The value is between 12 and 13.",
+        "The value is 12 to 13.",
+        "The value is more than 12.",
+        "There are at least 12 bars.",
+        "There are 12 cats and 13 dogs.",
+        "The first is 12, and the second is 13.",
+        "I cannot determine the value of bar 12.",
+        "The first bar is 12. Therefore, the total cannot be determined.",
+        "If I had to guess, the value is 12.",
+        "Is the value 12?",
+    ],
+)
+def test_a_hedge_or_a_refusal_does_not_become_a_clean_answer(reply, kind):
+    assert extract(reply, kind=kind).answer not in ("12", "13")
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "Love is blind",
+        "The Sky Is Blue",
+        "The best is yet to come",
+        "Yes, we can",
+        "No Country for Old Men",
+        "Apollo 13",
+        "Type I and Type II errors",
+        "Formula One",
+        "2x + y = 4",
+        "E = mc^2",
+        "N=10, j=10000",
+        "p = 0.05",
+        "10:45",
+        "3 by 2",
+        "Accuracy (%)",
+    ],
+)
+def test_a_name_a_phrase_or_a_formula_comes_back_whole(reply):
+    assert extract(reply, question="What is the title?").answer == reply
+
+
+@pytest.mark.parametrize(
+    ("reply", "options", "is_marked"),
+    [
+        ("42", (), True),
+        ("New York", (), True),
+        (r"It is \boxed{42}.", (), True),
+        ("The answer is 42.", (), True),
+        ("", (), True),
+        ("<think>cut off", (), True),
+        ("(B) blue", ("red", "blue"), True),
+        ("The tallest bar is 42.", (), False),
+        ("It is hard to make out the bars.", (), False),
+        ("<think>all thought</think>", (), False),
+        ("The car looks blue to me.", ("red", "blue"), False),
+    ],
+)
+def test_an_answer_that_was_only_inferred_is_not_marked(reply, options, is_marked):
+    assert extract(reply, options=options).is_marked is is_marked
+
+
+RUNS = [
+    *" \n1(*<\\{\"$=.,'“[A",
+    *("word ", "1,", "1 ", "is ", "A. ", "(A) ", "one ", "**a", "- a\n", "\\frac{", "\\text{", "\\boxed{"),
+    *("<answer>", "<|begin_of_box|>", ',"answer":[', "answer is ", "So, ", "\nQuestion: ", "x = 1 + "),
+]
+
+
+@pytest.mark.parametrize("run", RUNS)
+def test_a_huge_reply_is_read_in_linear_time(run):
+    """A pattern that backtracks would take minutes here, so the test would seem to hang."""
+    body = run * (100_000 // len(run))
+    extract(f"a{body}b", options=["red", "1"], question=body)
+    extract(f"The answer is 1{body}b.", kind="number")
+    extract(f"The sign reads {body}b", kind="literal")
+    majority([f"1{body}b"])
+
+
+def test_a_huge_bracketed_paragraph_is_read_in_linear_time():
+    assert extract(f"42\n\n({'word ' * 200_000})").answer == "42"
+    assert extract(f"Steps.\n\n({'word ' * 200_000}\n\n42").answer == "42"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "share"),
+    [
+        ("$1,200.50", "1 200.5", 1),
+        ("Yes.", "yes", 1),
+        (".50", "0.5 %", 1),
+        ("-5", "5", 0),
+        ("007", "7", 0),
+        ("1,2", "12", 0),
+        ("$", "%", 0),
+    ],
+)
+def test_a_vote_is_free_in_form_but_not_in_value(first, second, share):
+    assert agreement(first, [second]) == share
+
+
+def test_the_commonest_spelling_stands_for_its_vote():
+    assert majority(["24", "24%", "24%"]) == "24%"

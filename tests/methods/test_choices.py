@@ -71,3 +71,32 @@ def test_an_option_that_looks_like_a_label_is_read_whole():
 
 def test_options_may_differ_in_case_alone():
     assert read_choice("gg", ["Gg", "gg"]) == ("B", "whole_option")
+
+
+@pytest.mark.parametrize(
+    ("reply", "options", "letter", "rule"),
+    [
+        (r"\( 2\sqrt{5} \)", ["2", "2√{5}"], "B", "whole_option"),
+        ("A: No", ["Yes", "No"], "B", "leading_letter"),
+        ("The best fit is:\n\n(B) Crab\n\nIt is not a gull.", ["Seal", "Crab"], "B", "labelled_line"),
+        ("Seals eat fish. So the best fit is (B), a shellfish.", ["Seal", "Crab"], "B", "named_letter"),
+        ("The angle is 55.0 degrees.", ["50°", "55°"], "B", "stated_option"),
+        ("No, it does not rise.", ["Yes", "No"], "B", "stated_option"),
+    ],
+)
+def test_an_option_is_found_in_another_form(reply, options, letter, rule):
+    assert read_choice(reply, options) == (letter, rule)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "(C) Yes\n(D) No",
+        "Choose the correct option letter:\n(A) Yes\n(B) No",
+        "The answer could be either (A) yes or (B) no.",
+        "There is no way to tell.",
+        "I cannot determine whether (A) holds.",
+    ],
+)
+def test_a_list_of_candidates_or_a_refusal_picks_nothing(reply):
+    assert read_choice(reply, ["Yes", "No"]) is None

@@ -38,12 +38,13 @@ _CUED = re.compile(
     r"|(?:[Oo]ption |[Cc]hoice |选项)(?=\(?[A-Z]\)? ?(?:is (?:the )?(?:correct|right|best)|是?正确)))"
     rf" ?[(\[\uff08\"]?(?P<letter>{_CAPITAL}|[a-z](?=[)\]]|\.?\s{{0,3}}$))"
     r"(?P<hedge>[)\]]? ?(?:/|,|or\b|and\b|或|和) ?\(?[A-Z]\b(?! [a-z])"
-    r"|[^\n.]{0,40} or (?:option )?\([A-Z]\))?"
+    r"|[)\].][^\n]{0,80}\n[(\[]?[B-Z][)\].] |[^\n.]{0,40} or (?:option )?\([A-Z]\))?"
 )
 _LABELLED_LINE = re.compile(r"^(?:- )?[(\[]?([A-Za-z])[)\].:](?!\S)", re.MULTILINE)
 _NAMED_LETTER = re.compile(
     r"(?<![A-Za-z\d])\(([A-Z])\)|(?:\b[Oo]ption |\b[Cc]hoice |选项)([A-Z])(?![A-Za-z])"
 )
+_MODAL = re.compile(r"(?<= )(?:will|would|(?:most )?likely) ")
 _EVERY_LETTER = frozenset(ascii_uppercase)
 
 
@@ -92,7 +93,7 @@ _plain_option = lru_cache(maxsize=4096)(_plain)
 
 def _equal_option(text: str, options: Sequence[str]) -> set[str]:
     """Options may differ in case alone, or not at all: then the first stands for its twins."""
-    if not text.strip():
+    if not text.strip() or len(text) > 200 + 2 * max(map(len, options), default=0):
         return set()
     for form in (str.strip, tidy, _plain, _unspaced):
         forms, wanted = [form(option) for option in options], form(text)
@@ -135,6 +136,11 @@ def _labels(text: str) -> set[str]:
 
 def _leading_letter(reply: _Reply) -> set[str]:
     """A reply that goes through the options line by line picks none by its first line."""
+    # "A:" also abbreviates "Answer:", which shows when another option follows it.
+    if reply.text.startswith("A: ") and (
+        named := _equal_option(re.split("[,.] ", reply.text[3:], maxsplit=1)[0], reply.options)
+    ):
+        return named
     is_labelled = _LABELLED_LINE.match(_MARKUP.sub("", reply.text))
     return labels if is_labelled and len(labels := _labels(reply.text)) == 1 else set()
 
@@ -153,12 +159,14 @@ def _labelled_line(reply: _Reply) -> set[str]:
 
 def _stated_option(reply: _Reply) -> set[str]:
     """Compares the options with the value that the prose states."""
+    if len(_labels(reply.text)) > 1 and _labels(reply.text.rpartition("\n")[2]):
+        return set()
     is_yes_or_no = {"yes", "no"} <= set(map(_plain_option, reply.options))
     found = read_prose(reply.text, "yes-no" if is_yes_or_no else None, reply.question)
     stated = announced(reply.text) or (found[0] if found else reply.text)
     if equal := _equal_option(stated, reply.options) or (found and _equal_option(found[0], reply.options)):
         return equal
-    if not (given := quantity(tidy(stated))):
+    if not (given := quantity(tidy(stated[:200]))):
         return set()
     offered = zip(ascii_uppercase, (quantity(tidy(option)) for option in reply.options), strict=False)
     return {letter for letter, option in offered if option and same_quantity(given, option)}
@@ -167,7 +175,7 @@ def _stated_option(reply: _Reply) -> set[str]:
 def _passages(reply: _Reply) -> list[str]:
     """Gives the places in which a mention counts: the deciding clauses, and then the whole reply."""
     clauses = [main_clause(sentence) for sentence in deciding_sentences(reply.text, reply.question)]
-    if not clauses or clauses[0] is None or _labels(clauses[0]):
+    if not clauses or clauses[0] is None or (_labels(clauses[0]) and len(_labels(reply.text)) > 1):
         return []
     return [*filter(None, clauses), *([] if REFUSAL.search(reply.text) else [reply.text])]
 
@@ -186,10 +194,12 @@ def _named_letter(reply: _Reply) -> set[str]:
 
 def _mentioned_option(reply: _Reply) -> set[str]:
     # Longest first, so that "dark red" is not also a mention of "red".
-    lettered = zip(map(_plain_option, reply.options), ascii_uppercase, strict=False)
+    lettered = zip(
+        (_MODAL.sub("", _plain_option(each)) for each in reply.options), ascii_uppercase, strict=False
+    )
     options = sorted(lettered, key=lambda pair: -len(pair[0]))
     for passage in _passages(reply):
-        text, found = _plain(passage), set()
+        text, found = _MODAL.sub("", _plain(passage)), set()
         for option, letter in options:
             stem = option.removesuffix("s") if len(option) > 4 else option
             if stem in text and (len(option) > 1 or option.isdigit()) and option not in ("yes", "no"):

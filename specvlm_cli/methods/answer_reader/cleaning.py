@@ -2,6 +2,8 @@
 
 import re
 
+from specvlm_cli.methods.answer_reader.marks import CUE
+
 _THOUGHT_START = re.compile(r"<(?:think|thinking|thought)>|◁think▷|\[THINK\]|<\|begin_of_thought\|>", re.I)
 _THOUGHT_END = re.compile(
     r"</(?:think|thinking|thought)>|◁/think▷|\[/THINK\]|<\|end_of_thought\|>|<\|channel\|>final<\|message\|>",
@@ -16,8 +18,11 @@ _COURTESY = re.compile(
     r"(?:(?<=\n)|(?<=[.!?] )|(?<=[.!?][\"*] ))(?:(?:I h|H)ope (?:this|that|it)\b|(?:Please l|L)et me know\b"
     r"|(?:Please f|F)eel free to (?:ask|let|reach|provide|share)"
     r"|(?:Would|Do) you (?:like|want) (?:me|to know|more)"
-    r"|If you (?:have|need) (?:any|more|further|other)|Is there anything else|希望(?:这|对你|对您))"
+    r"|If you (?:have|need) (?:any|more|further|other)|Is there anything else"
+    r"|Do you have (?:any )?(?:other|more|further) questions|希望(?:这|对你|对您))"
 )
+_NEXT_TURN = re.compile(r"\n(?:Question|Hint|Human|User|Q): ")
+_CONCLUDED = re.compile(r"\A\(?[A-Z]\) |\b(?:Therefore|Thus),|\\boxed\{")
 # Lines that only open or close a display or a block of code.
 _FRAME = re.compile(r"\\\[|\\\]|\$\$|```\w*|---+")
 _LONGEST_COURTESY = 300
@@ -41,6 +46,13 @@ def cleaned(text: str) -> str | None:
     if courtesy and not re.search(r"[\d<{:]", said[courtesy.end() :]):
         said = said[: courtesy.start()]
     return said.strip()
+
+
+def own_turn(text: str) -> str:
+    """Drops the further questions that a model makes up, and answers, once it has answered its own."""
+    answered = [found.end() for pattern in (CUE, _CONCLUDED) if (found := pattern.search(text))]
+    turn = _NEXT_TURN.search(text, min(answered)) if answered else None
+    return text[: turn.start()] if turn else text
 
 
 def unframed(text: str) -> str:

@@ -9,7 +9,9 @@ from specvlm_cli.methods.answer_reader.tidying import tidy
 
 # The bold may have opened before the cue.
 _BOLD_START = re.compile(r"\*\*([^*]++)\*\*|([^*]++)(?<=\S)\*\*(?![\w(])")
-_REASON = re.compile(r",? (?:because|since|as (?:there|it|shown))\b|, (?:as|which) |\uff0c因为")
+_REASON = re.compile(
+    r"(?<=^\d)\. (?=[A-Z])|,? (?:because|since|as (?:there|it|shown))\b|, (?:as|which) |\uff0c因为"
+)
 _BULLET = re.compile(r"(?:[-*•]|\d{1,2}[.)]) ")
 _PLAIN_ITEM = re.compile(r"[^\W\d]{1,30}(?: [^\W\d]{1,30}){0,2}")
 _INTRODUCTION = re.compile(r"\b(?:are|is|follows|following|include)\b[^:]{0,80}:\Z")
@@ -95,5 +97,5 @@ def _bullets(lines: list[str]) -> str | None:
 def stands_alone(line: str) -> bool:
     """Says whether a last line is an answer by itself, and not a sentence or the end of a list."""
     return line.count(" ") < 4 and not (
-        is_sentence(line) or _BULLET.match(line) or re.search(r"[,:] |:\Z", line)
+        is_sentence(line) or _BULLET.match(line) or re.search(r"[,:|] |:\Z", line)
     )

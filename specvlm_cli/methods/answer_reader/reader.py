@@ -7,7 +7,7 @@ from typing import NamedTuple
 from specvlm_cli.data.expectations import Kind
 from specvlm_cli.methods.answer_reader import layout
 from specvlm_cli.methods.answer_reader.choices import INFERRING_RULES, read_marked_choice
-from specvlm_cli.methods.answer_reader.cleaning import after_thought, cleaned, unframed
+from specvlm_cli.methods.answer_reader.cleaning import after_thought, cleaned, own_turn, unframed
 from specvlm_cli.methods.answer_reader.literal import read_literal
 from specvlm_cli.methods.answer_reader.marks import closing_brace, unwrap
 from specvlm_cli.methods.answer_reader.numbers import NUMBER, in_digits
@@ -72,6 +72,8 @@ def extract(
         return Extraction(None, None, truncated=True)
     if not text.strip():
         return _Silence(None, None)
+    if kind != "literal" and "\n" in said:
+        said = own_turn(said)
     marked, mark = unwrap(said)
     if options and (choice := read_marked_choice(said, marked, mark, options, question)):
         return Extraction(*choice)
@@ -112,4 +114,5 @@ def _narrowed(answer: str, kind: Kind | None, question: str) -> str:
 
 
 def _goes_on(text: str, kind: Kind | None) -> bool:
-    return kind == "yes-no" and " " in text
+    """Says whether there is more to a phrase than the one word or number that was asked for."""
+    return (kind == "yes-no" and " " in text) or (kind in NUMERIC and text.count(" ") > 3)

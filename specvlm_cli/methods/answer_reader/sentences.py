@@ -19,7 +19,7 @@ _CONCLUDES = re.compile(
 _REFERS_BACK = re.compile(r"(?:This|That|It|Its|These|They|Each|Here|There (?:is|are) (?:no|only|a))\b")
 _PREAMBLE = re.compile(r"(?:To |Let|First|We |I (?:will|need)|Step |#|[-*•] |\d{1,2}[.)] )")
 _ITEM = re.compile(r"(?:[-*•]|\d{1,2}[.)]) [^=]{1,80}")
-_GREETING = re.compile(r"(?:Sure|Certainly|Of course|Okay|OK)[.!]")
+_GREETING = re.compile(r"(?:Sure|Certainly|Of course|Okay|OK)(?:, I can help[\w ]{0,30})?[.!]")
 REFUSAL = re.compile(
     r"\b(?:can ?not|can['\u2019]t|could not|unable to|impossible to|not possible to|hard to|difficult to) "
     r"(?:be )?(?:\w{1,20}ly )?"
@@ -50,15 +50,15 @@ def deciding_sentences(text: str, question: str = "") -> list[str]:
     A conclusion stands alone, since what precedes it is only working. A reply that ends in a refusal or a
     second guess has none.
     """
-    echoed = question[-2000:]
-    every = [each for each in sentences(text) if each.count(" ") < 3 or each not in echoed]
-    every = _without_closing_list(every)
+    every = _without_closing_list(_without_echoes(sentences(text), question))
     if not every or _SECOND_GUESS.match(every[-1]):
         return []
     last = every[-1]
     conclusions = [sentence for sentence in every[-3:] if _CONCLUDES.search(sentence)]
     if conclusions:
-        chosen = conclusions[-1:]
+        # A "so" may lead only to a step, if a later sentence is closer to the question.
+        is_step = _closeness(last, question) > _closeness(conclusions[-1], question) + 1
+        chosen = [last, conclusions[-1]] if is_step and not _REFERS_BACK.match(last) else conclusions[-1:]
     elif REFUSAL.search(last):
         chosen = []
     elif len(every) == 1 or _PREAMBLE.match(every[0]):
@@ -66,6 +66,20 @@ def deciding_sentences(text: str, question: str = "") -> list[str]:
     else:
         chosen = _opening_or_end(every, question)
     return [each for each in chosen if len(each) <= LONGEST_SENTENCE and not REFUSAL.search(each)]
+
+
+def _closeness(sentence: str, question: str) -> int:
+    return len(topic_words(asking_part(question) or question) & topic_words(sentence))
+
+
+def _without_echoes(every: list[str], question: str) -> list[str]:
+    """Drops the premises that the reply copies from the question, whether as sentences or as clauses."""
+    premises = [each[:-1] for each in sentences(question[-2000:]) if each.count(" ") > 3 and each[-1] == "."]
+    for premise in premises[-8:]:
+        every = [
+            each.removeprefix(premise).lstrip(",. ") if each.startswith(premise) else each for each in every
+        ]
+    return list(filter(None, every))
 
 
 def _without_closing_list(every: list[str]) -> list[str]:
@@ -80,8 +94,9 @@ def _opening_or_end(every: list[str], question: str) -> list[str]:
     """Prefers the sentence that is closer to the question, and then an early one that the next explains."""
     explained = [one for one, following in pairwise(every[:4]) if _REFERS_BACK.match(following)]
     first, last = (explained or every)[0], every[-1]
-    topic = topic_words(asking_part(question) or question)
-    lead = len(topic & topic_words(first)) - len(topic & topic_words(last))
+    if "**" in every[0] and every[0].endswith((".", ".**")):
+        return [every[0], last]
+    lead = _closeness(first, question) - _closeness(last, question)
     if lead > 0 or (lead == 0 and (explained or _PREAMBLE.match(last) or first.startswith("There "))):
         return [first, last]
     # The start of a long working states a premise, not the result.

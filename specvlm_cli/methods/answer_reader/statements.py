@@ -27,19 +27,21 @@ _VERB = re.compile(
 )
 _FILLER = re.compile(
     r"(?:(?:therefore|thus|then|also|approximately|about|around|roughly|exactly|only|just|still|equal to|at"
-    r"|located|labell?ed|titled|marked|written|as|the (?:value|number|year|word)(?: of)?|the(?= -?\d)|a total of),? )*"
+    r"|located|labell?ed|titled|marked|written|as|the (?:value|number|year|word)(?: of)?"
+    r"|the(?= -?\d)|a total of),? )*"
 )
 _EQUALS = re.compile(r"=|≈|\\approx")
 _ARITHMETIC = re.compile(r"[^=,;]{1,80}?(?:=|≈|\\approx) ?")
 _PHRASE_END = re.compile(
-    r"[,;] |: | \(| (?:for|in|on|at|with|which|that|when|from|to the|and|but|long|tall|wide|high|old|mark)\b"
+    r"[,;] |: | \(| (?:for|in|on|at|with|which|that|when|from|to the|and|but"
+    r"|long|tall|wide|high|old|mark)\b"
 )
 _NAME_END = re.compile(r"[,;] (?:which|with|at|who)\b|; | (?:for|in|to) (?:this|the)\b")
 _RANGE = re.compile(r"\s?(?:to|and|[-\u2013,]) ?\$?-?\d")
 _BOUND = re.compile(r"\b(?:than|least|most|between|over|under|above|below|up to) \W?\Z")
 _LOCATOR = re.compile(r"\b(?:row|column|figure|panel|step|page|table) \d+", re.IGNORECASE)
 _COUNTED = re.compile(
-    r"\b(?:[Tt]here (?:is|are|were|was|(?:will|would) be)|has|have|contains|shows|[Ii] see) "
+    r"\b(?:^with|[Tt]here (?:is|are|were|was|(?:will|would) be)|has|have|contains|shows|[Ii] see) "
 )
 
 
@@ -68,8 +70,10 @@ def bold(clause: str) -> str | None:
 
 def result_of(text: str) -> str:
     """Gives the number in which a worked equation ends. Any other text, such as a formula, stays whole."""
+    if len(text) > 300 or not _EQUALS.search(text):
+        return text
     *working, result = _EQUALS.split(plain := tidy(text))
-    if not working or not NUMBER.match(result := tidy(result)) or len(plain) > 300:
+    if not working or not NUMBER.match(result := tidy(result)):
         return text
     is_result = re.fullmatch(r"[-\u2212$€£]*[\d.,/]+(?: ?[%°]| [^\W\d]{2,12}| [mgsL])?", result)
     is_several = re.search(r"[,;] |\b(?:or|and)\b|[<>!≠]|\\[lgn]eq?\b", plain) or re.search(
@@ -97,6 +101,8 @@ def stated(clause: str, question: str, *, wants_number: bool) -> str | None:
         subject = masked[reached : verb.start()]
         if DENIAL.search(subject):
             return None
+        if verb[0] == "= " and re.match(r"\S+ is ", rest):  # as in "y at x = 2 is 5"
+            continue
         if value := (None if wants_number else _quoted(rest)) or _figure(rest, subject, wants_number):
             if values and not re.search(r"\b(?:and|while|whereas|but)\b|[,;] the ", subject):
                 break
@@ -110,7 +116,7 @@ def stated(clause: str, question: str, *, wants_number: bool) -> str | None:
 def only_number(clause: str, question: str) -> str | None:
     """Gives the one number that the clause adds to those of the question."""
     clause = _LOCATOR.sub("", _plain(clause)).partition(", which ")[0]
-    if DENIAL.search(clause):
+    if DENIAL.search(clause) or re.search(r"\d%? to \$?-?\d", clause):
         return None
     given = set(numbers_in(question[-2000:]))
     added = [number for number in numbers_in(clause) if number not in given]
@@ -171,14 +177,14 @@ def _figure(rest: str, subject: str, wants_number: bool) -> str | None:
         return tidy(rest) if is_list else None
     if (number["words"] and after.startswith(" of ")) or re.match(r" ?[-+*/\u00d7÷^] ?[\d(]", after):
         return None
+    if re.search(r"\b[Tt]here (?:\w+ )?\Z", subject):
+        return _count(f"There are {rest}")
     if wants_number:
         return (
             None
             if re.match(r":(?!1\b)\d|[a-z]\b(?<![mgs])| ?(?:\\sqrt|√|\\pi|π)", after)
             else in_digits(number)
         )
-    if re.search(r"\b[Tt]here (?:\w+ )?\Z", subject):
-        return _count(f"There are {rest}")
     phrase = tidy(_PHRASE_END.split(rest, maxsplit=1)[0].rstrip("\"'."))
     return phrase if phrase.count(" ") < 4 and not number["words"] else in_digits(number)
 

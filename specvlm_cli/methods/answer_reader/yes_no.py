@@ -7,11 +7,12 @@ from specvlm_cli.methods.answer_reader.sentences import deciding_sentences
 from specvlm_cli.methods.answer_reader.statements import main_clause
 
 _OPENING = re.compile(
-    r"(?:(?:So|Therefore|Thus|Based on [^,]{1,60}), )?\*{0,2}(yes|no)\*{0,2}(?:[,.!;:]| [-\u2013—]|\Z)"
+    r"(?:(?:So|Therefore|Thus|Based on [^,]{1,60}), |\(?[A-Z](?:[).:]| -) (?!.*\n\(?[A-Z][).]))?"
+    r"\*{0,2}(yes|no)\*{0,2}(?:[,.!;:]| [-\u2013—]|\Z)"
     r"(?!\W{0,3}(?:or|and no|no|yes|maybe)\b)",
     re.IGNORECASE,
 )
-_HELPERS = re.compile(r"\b(?:is|are|was|were|do|does|did|will|a|an|the|this|that|indeed)\b")
+_HELPERS = re.compile(r"\b(?:is|are|was|were|do|does|did|will|a|an|the|it|this|that|indeed)\b")
 
 
 def opening_word(text: str, question: str = "") -> str | None:
@@ -25,10 +26,15 @@ def restated(text: str, question: str) -> str | None:
     asked = _words(asking_part(question))
     if len(asked) < 2 or "not" in asked:
         return None
+    subject = r"(?:(?!not |no )\w+ )?" if re.match(r"\w+ (?:it|this an?)\b", asking_part(question)) else ""
+    claim = " ".join(f"(?:not )?{word}" for word in asked)
     for sentence in deciding_sentences(text, question):
-        said = _words(main_clause(sentence) or "")
-        if [word for word in said if word != "not"] == asked:
-            return "No" if "not" in said else "Yes"
+        said = " ".join(_words(main_clause(sentence) or ""))
+        if repeat := re.fullmatch(f"{subject}({claim})((?: \\w+)*)", said):
+            denials, extra = repeat[1].split().count("not"), repeat[2].split()
+            # More words narrow a claim: "smooth at 0" is no yes to "smooth?", but "not smooth at 0" is a no.
+            if denials < 2 and "not" not in extra and (denials or extra in ([], ["in", "image"])):
+                return "No" if denials else "Yes"
     return None
 
 
