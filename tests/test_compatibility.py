@@ -51,7 +51,11 @@ def test_the_old_features_are_found(old_rows):
 
 
 def test_the_old_rows_are_read_whole_and_graded(work, old_rows):
-    graded = parse(work.cli("evaluate", "output.jsonl", "--metric=exact", "-o", "-", "--cache=empty").stdout)
+    graded = parse(
+        work.cli(
+            "evaluate", "output.jsonl", "--metric=exact", "--no-alone", "-o", "-", "--cache=empty"
+        ).stdout
+    )
 
     assert holds(graded, old_rows)
     assert [row["specvlm"].get("score") for row in graded] == [1, 0, 1, None]

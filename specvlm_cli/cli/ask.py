@@ -29,7 +29,9 @@ def ask(
 
     task = Task({"image": image, "question": question}, "ask", Path(settings.image_root or "").absolute())
     with Pipeline(settings, terminal.progress()) as pipeline:
-        pipeline.apply(predicting_stages(settings), [task])
+        stages = predicting_stages(settings)
+        pipeline.audit.check_settings([stage.name for stage in stages])
+        pipeline.apply(stages, [task])
     if failure := task.record.get("error"):
         raise RunError(failure["message"].removeprefix("ask: "))
     if as_json:
@@ -40,6 +42,7 @@ def ask(
     out, record = Printer(), task.record
     doubt = "  (needs review)" if record.get("needs_review") else ""
     out.text(f"Answer: {task.prediction or '(none)'}{doubt}", style="bold")
+    out.text(record.get("review_reason", ""))
     if "candidates" in record:
         out.table(("Model", "Answer", "Consensus", "Expert"), list(_pool_rows(record)), text_columns=2)
     for speaker, text in _transcript(record):

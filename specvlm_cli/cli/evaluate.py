@@ -77,9 +77,9 @@ def _write_files(
 
     page, entries = Report(), Submission()
     with ExitStack() as stack:
-        rows = stack.enter_context(open_output(output)) if output else None
-        report_file = stack.enter_context(atomic_file(report)) if report else None
-        submission_file = stack.enter_context(atomic_file(submission)) if submission else None
+        rows = stack.enter_context(open_output(output, run.is_spoilt)) if output else None
+        report_file = stack.enter_context(atomic_file(report, run.is_spoilt)) if report else None
+        submission_file = stack.enter_context(atomic_file(submission, run.is_spoilt)) if submission else None
         tasks = _submittable(run.tasks) if submission else run.tasks
         for task, grades in evaluation.run(run.pipeline, tasks):
             if rows:
@@ -88,6 +88,7 @@ def _write_files(
                 page.add(task, grades)
             if submission_file:
                 entries.add(_entered(task))
+        run.end_of_rows()
         results = evaluation.results()
         if report_file:
             page.write(results, report_file)
@@ -107,7 +108,7 @@ def _submittable(tasks: Iterator["Task"]) -> Iterator["Task"]:
 
 
 def _entered(task: "Task") -> Row:
-    return task.row | task.fields | {"specvlm": task.record, "prediction": task.prediction}
+    return task.row | task.fields | {"specvlm": task.record, "prediction": task.answer}
 
 
 def _show(results: "Results", stderr: bool) -> None:
@@ -116,7 +117,7 @@ def _show(results: "Results", stderr: bool) -> None:
 
     out = Printer(stderr=stderr)
     out.text(sentences.headline(results), style="bold")
-    out.text(sentences.scope(results))
+    out.text(*sentences.caveats(results), sentences.scope(results))
     if results.methods:
         for table in (tables.comparison(results), *tables.details(results)):
             out.table(*table)

@@ -29,6 +29,7 @@ _PANELS = {
     "search": "Self-prophetic decoding",
     "metric": "Grading",
     "quantize": "Running",
+    "alone": "Grading",
 }
 
 Command = Callable[..., None]

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import filterfalse
 from pathlib import Path
 
 import orjson
@@ -19,8 +18,11 @@ from specvlm_cli.data.output import atomic_file, is_stream
 from specvlm_cli.data.reading import read_tasks
 from specvlm_cli.data.tasks import Task
 from specvlm_cli.errors import RunError, UsageError
+from specvlm_cli.pipeline.description import describe_run
 from specvlm_cli.pipeline.pipeline import Pipeline
 from specvlm_cli.settings import Settings
+
+_CUT_SHORT = "the input broke off before its last row, as when an earlier command of the pipe dies"
 
 logger = logging.getLogger(__name__)
 
@@ -28,8 +30,27 @@ logger = logging.getLogger(__name__)
 @dataclass
 class Run:
     pipeline: Pipeline
-    tasks: Iterator[Task]
+    tasks: Iterator[Task] = field(init=False)
     figures: dict[str, object] = field(default_factory=dict)  # added to the summary
+    was_cut_short: bool = False
+    kept_files: bool = False
+    writes_file: bool = False
+
+    def read(self, source: Path | None, output: Path | None) -> None:
+        self.writes_file = bool(output and str(output) != "-" and not is_stream(output))
+        note_cut = partial(setattr, self, "was_cut_short", True)
+        self.tasks = input_tasks(source, output, self.pipeline.settings, note_cut)
+
+    def is_spoilt(self) -> bool:
+        """Tells whether an earlier run's file should stay. It is asked only where there is one."""
+        stats = self.pipeline.stats
+        self.kept_files = self.was_cut_short or 0 < stats.errors == stats.rows
+        return self.kept_files
+
+    def end_of_rows(self) -> None:
+        """Raising while a pipe is still being written tells the command that reads it too."""
+        if self.was_cut_short and not self.writes_file:
+            raise RunError(_CUT_SHORT)
 
 
 @contextmanager
@@ -40,30 +61,36 @@ def running(
     row_files = [path.resolve() for path in (source, output) if path]
     if summary and not is_stream(summary) and summary.resolve() in row_files:
         raise UsageError(f"--summary would write over {summary}; give it another name")
-    tasks = input_tasks(source, output, settings)
     piped = _may_block(source, sys.stdin.fileno) or _may_block(output, sys.stdout.fileno)
     with ExitStack() as stack:
         summary_file = stack.enter_context(atomic_file(summary)) if summary else None
         can_reread = source and str(source) != "-" and source.is_file() and not is_stream(source)
         count_rows = partial(_count_rows, source, settings) if can_reread else None
         pipeline = Pipeline(settings, terminal.progress(), piped=piped, count_rows=count_rows)
-        run = Run(stack.enter_context(pipeline), tasks)
+        run = Run(stack.enter_context(pipeline))
+        run.read(source, output)
         yield run
-        for model in filterfalse(run.pipeline.runner.cache.has_used, settings.refresh):
+        used = {backend.model for backend in pipeline.runner.cache.used_backends()}
+        for model in (each for each in settings.refresh if each not in used):
             logger.warning("--refresh %s did nothing, as this run asked no model of that name", model)
         stats = run.pipeline.stats
         logger.info("%s", stats)
+        if run.was_cut_short or run.kept_files:
+            kept = ", so the files of the earlier run stay as they were" * run.kept_files
+            logger.error("%s%s", _CUT_SHORT if run.was_cut_short else "every row failed", kept)
         if summary_file:
-            figures = stats.summary() | run.figures
+            figures = stats.summary() | {"run": describe_run(pipeline)} | run.figures
             summary_file.write(orjson.dumps(figures, option=orjson.OPT_INDENT_2) + b"\n")
-    if stats.errors:
+    if stats.errors or run.was_cut_short:
         raise typer.Exit(1)
 
 
-def input_tasks(source: Path | None, output: Path | None, settings: Settings) -> Iterator[Task]:
+def input_tasks(
+    source: Path | None, output: Path | None, settings: Settings, on_cut: Callable[[], None] = lambda: None
+) -> Iterator[Task]:
     if source is None and sys.stdin.isatty():
         raise UsageError("name a file of questions, or pipe them in")
-    tasks = read_tasks(source, settings)
+    tasks = read_tasks(source, settings, on_cut)
     in_place = source and output and source.is_file() and output.is_file() and output.samefile(source)
     if in_place and (settings.limit is not None or settings.shard):
         raise UsageError("writing over the input with --limit or --shard would lose its other rows")

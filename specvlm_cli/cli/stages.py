@@ -22,8 +22,9 @@ def stage_command(name: str, panel: str) -> Command:
         if dry_run:
             show_plan(settings, lambda pipeline: pipeline.run(stages, input_tasks(source, None, settings)))
             return
-        with running(source, output, summary, settings) as run, open_output(output) as rows:
+        with running(source, output, summary, settings) as run, open_output(output, run.is_spoilt) as rows:
             for task in run.pipeline.run(stages, run.tasks):
                 rows.write(task.row)
+            run.end_of_rows()
 
     return command

@@ -6,7 +6,7 @@ import shutil
 import socket
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -14,6 +14,7 @@ from typing import BinaryIO
 
 import msgspec
 
+from specvlm_cli.data.pipes import unfinished
 from specvlm_cli.data.records import Row
 from specvlm_cli.errors import RunError, UsageError
 
@@ -36,22 +37,23 @@ class RowWriter:
 
 
 @contextmanager
-def open_output(path: Path | None) -> Iterator[RowWriter]:
+def open_output(path: Path | None, keep_old: Callable[[], bool] = lambda: False) -> Iterator[RowWriter]:
     """Opens a writer of rows. No path, or `-`, means stdout."""
     if path is None or str(path) == "-":
-        yield RowWriter(sys.stdout.buffer, "stdout")
+        with unfinished(sys.stdout.buffer):
+            yield RowWriter(sys.stdout.buffer, "stdout")
     else:
-        with atomic_file(path) as file:
+        with atomic_file(path, keep_old) as file:
             yield RowWriter(file, path)
 
 
 @contextmanager
-def atomic_file(path: Path) -> Iterator[BinaryIO]:
+def atomic_file(path: Path, keep_old: Callable[[], bool] = lambda: False) -> Iterator[BinaryIO]:
     """Opens at once, so that a bad path fails before the work; `path` changes only if the block ends well."""
     if str(path) == "-":
         raise UsageError("only -o takes - for stdout; name a file, such as /dev/stdout")
     if is_stream(path):
-        with _opened(path, path, append=True) as file:
+        with _opened(path, path, append=True) as file, unfinished(file):
             yield file
         return
     target = path.resolve()
@@ -66,7 +68,8 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
                 file.flush()
                 os.fsync(file.fileno())
         with _writing(path):
-            partial.replace(target)
+            if not (target.exists() and target.stat().st_size and keep_old()):
+                partial.replace(target)
     finally:
         with suppress(OSError):
             partial.unlink()

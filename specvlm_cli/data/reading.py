@@ -6,11 +6,13 @@ import json
 import posixpath
 import re
 import sys
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Set
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
+from specvlm_cli.data.pipes import was_cut_short
 from specvlm_cli.data.records import Row
 from specvlm_cli.data.tasks import Task
 from specvlm_cli.errors import RowError, RunError, UsageError
@@ -26,7 +28,9 @@ _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
-def read_tasks(path: Path | None, settings: Settings) -> Iterator[Task]:
+def read_tasks(
+    path: Path | None, settings: Settings, on_cut: Callable[[], None] = lambda: None
+) -> Iterator[Task]:
     """Reads the file, or stdin for no path or `-`. An unopenable file fails here, not at the first row."""
     if path is None or str(path) == "-":
         binary, name, folder = sys.stdin.buffer, "stdin", Path()
@@ -37,7 +41,7 @@ def read_tasks(path: Path | None, settings: Settings) -> Iterator[Task]:
             raise UsageError(f"cannot read {path}: {error.strerror}") from error
         folder = path.parent if path.is_file() else Path()  # <(...) has no folder of its own
     stream = io.TextIOWrapper(binary, encoding="utf-8-sig", errors="surrogateescape")
-    return _select(_parse(stream, name, Path(settings.image_root or folder).absolute()), settings)
+    return _select(_parse(stream, name, Path(settings.image_root or folder).absolute(), on_cut), settings)
 
 
 def tasks_of(rows: Iterable[Row], settings: Settings) -> Iterator[Task]:
@@ -54,11 +58,16 @@ def _plain(value: Any) -> object:
 
 
 def _select(tasks: Iterator[Task], settings: Settings) -> Iterator[Task]:
-    tasks = islice(tasks, settings.limit)
+    tasks = map(partial(_rooted, settings=settings), islice(tasks, settings.limit))
     if settings.shard is None:
         return tasks
     part, parts = map(int, settings.shard.split("/"))
     return (task for task in tasks if _image_hash(task) % parts == part - 1)
+
+
+def _rooted(task: Task, settings: Settings) -> Task:
+    task.root_is_chosen = bool(settings.image_root)
+    return task
 
 
 def _image_hash(task: Task) -> int:
@@ -66,8 +75,9 @@ def _image_hash(task: Task) -> int:
     return int.from_bytes(hashlib.sha256(reference.encode()).digest()[:8])
 
 
-def _parse(stream: TextIO, name: str, root: Path) -> Iterator[Task]:
-    with stream:
+def _parse(stream: TextIO, name: str, root: Path, on_cut: Callable[[], None]) -> Iterator[Task]:
+    """Calls `on_cut` if the rows came through a pipe whose writer died."""
+    with stream as source:
         number, first = 1, stream.readline(MAX_LINE_CHARS + 1)
         while first.isspace():
             number, first = number + 1, stream.readline(MAX_LINE_CHARS + 1)
@@ -81,9 +91,14 @@ def _parse(stream: TextIO, name: str, root: Path) -> Iterator[Task]:
                 yield from _array_tasks("\n" * (number - 1) + first + rest, name, root)
                 return
             stream = io.StringIO(rest)
+        ends_midline = False
         for place, line in enumerate(_lines(first, stream), number):
             if not line.isspace():
-                yield _line_task(line, f"{name}:{place}", root)
+                task = _line_task(line, f"{name}:{place}", root)
+                ends_midline = task.failed and line.startswith("{") and line[-1] not in "}\n"
+                yield task
+        if was_cut_short(source.buffer) or (ends_midline and not source.seekable()):
+            on_cut()
 
 
 def _lines(line: str, stream: TextIO) -> Iterator[str]:

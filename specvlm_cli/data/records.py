@@ -59,6 +59,7 @@ class Turn(TypedDict, total=False):
     accepted: int
     tokens: list[ProphetToken]
     vetoed: list[Box]
+    margin: float  # in a grid search, the log-odds of Yes over No for the chosen crop
     error: str
 
 
@@ -66,6 +67,7 @@ class Trajectory(TypedDict, total=False):
     turns: Required[list[Turn]]
     answer: Required[str | None]
     prophet_answer: str | None
+    answer_probability: float  # of the tokens that the search model wrote for it
     stop: str
     usage: Usage
 
@@ -86,6 +88,16 @@ class Failure(TypedDict, total=False):
     text: str  # of a line that could not be parsed
 
 
+class Made(TypedDict, total=False):
+    """What a record was made for and with."""
+
+    version: str
+    question: str  # this and the image are digests
+    image: str
+    models: dict[str, str]  # each one's commit, dtype and engine
+    stages: dict[str, dict[str, Any]]  # the settings that were not the defaults
+
+
 class Record(TypedDict, total=False):
     format: int
     image: str
@@ -95,6 +107,9 @@ class Record(TypedDict, total=False):
     search: Search
     agreement: float
     needs_review: bool
+    review_reason: str
+    reading: Response  # of a saved prediction, with --read-predictions
+    made: Made
     baselines: dict[str, Response]
     score: float | None
     error: Failure | None

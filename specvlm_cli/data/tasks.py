@@ -36,6 +36,9 @@ class Task:
         except RowError as error:
             if not self.failed:
                 self.fail("input", error)
+        self.recorded_image = self.record.get("image", "")
+        self.root_is_chosen = False  # by --image-root, which then outranks the recorded path
+        self.forgotten: set[str] = set()  # the stages whose work was dropped from its record
 
     @classmethod
     def unreadable(cls, text: str, origin: str, error: RowError) -> Self:
@@ -77,12 +80,25 @@ class Task:
         options: list[str] = self.fields.get("options", [])
         return options
 
+    @property
+    def answer(self) -> str | None:
+        """Gives what is graded: the prediction, or the answer that was read out of it."""
+        return self.record["reading"]["answer"] or "" if "reading" in self.record else self.prediction
+
+    @property
+    def has_data_url(self) -> bool:
+        return isinstance(reference := self.fields.get("image"), str) and reference.startswith("data:")
+
+    def image_path(self) -> Path:
+        reference = self.fields.get("image")
+        recorded = "" if self.root_is_chosen and reference else self.record.get("image", "")
+        return image_path(reference, self.root, recorded)
+
     @cached_property
     def image(self) -> ImageRef:
-        reference = self.fields.get("image")
-        if isinstance(reference, str) and reference.startswith("data:"):
-            return ImageRef.from_data_url(reference)
-        path = image_path(reference, self.root, self.record.get("image", ""))
+        if self.has_data_url:
+            return ImageRef.from_data_url(self.fields["image"])
+        path = self.image_path()
         self.record["image"] = os.fsencode(path).decode(errors="backslashreplace")
         return ImageRef.from_file(path)
 

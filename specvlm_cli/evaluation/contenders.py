@@ -56,7 +56,7 @@ def contenders_of(task: Task) -> dict[str, Contender]:
     drafting = selecting.plus([each.get("usage") for each in drafts])
     deciding = drafting.plus([step.get("usage") for step in (verdict, search) if step])
 
-    contenders = {PREDICTION: Contender([task.prediction], deciding)}
+    contenders = {PREDICTION: Contender([task.answer], deciding)}
     contenders |= {each["model"]: _single(each) for each in candidates}
     contenders |= {name: _single(each) for name, each in record.get("baselines", {}).items()}
     contenders |= {reasoning_name(each["model"]): _single(each) for each in drafts}

@@ -1,6 +1,7 @@
 """Keeps running counts of how the methods worked."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -73,6 +74,7 @@ class Counts:
     selected: Counter[str] = field(default_factory=Counter)
     situations: Counter[Situation] = field(default_factory=Counter)
     recovered: Counter[Situation] = field(default_factory=Counter)  # those with a right prediction
+    rivals: dict[tuple[str, str], None] = field(default_factory=dict)  # roles and models behind predictions
     exits: ExitCounts = field(default_factory=ExitCounts)
     search: SearchCounts = field(default_factory=SearchCounts)
 
@@ -89,6 +91,7 @@ class Counts:
         if grades is None:
             return
         self.unclear += grades.unclear
+        self.rivals.update(dict.fromkeys(_rivals(record)))
         self.exits.add(record, grades)
         for candidate in record.get("candidates", ()):
             self.in_pool[candidate["model"]] += "selected" in candidate
@@ -96,6 +99,14 @@ class Counts:
         if situation := situation_of(record, grades):
             self.situations[situation] += 1
             self.recovered[situation] += grades.scores[PREDICTION] >= RIGHT
+
+
+def _rivals(record: Record) -> Iterator[tuple[str, str]]:
+    if (verdict := record.get("verdict")) and not verdict.get("early_exit"):
+        yield "verdict", verdict["model"]
+    if search := record.get("search"):
+        named = (("search", search.get("model")), ("prophet", search.get("prophet")))
+        yield from ((role, model) for role, model in named if model)
 
 
 def situation_of(record: Record, grades: Grades) -> Situation | None:

@@ -7,19 +7,23 @@ from pathlib import Path
 from typing import NamedTuple
 
 from specvlm_cli.data.tasks import Task
-from specvlm_cli.errors import RowError, UsageError
+from specvlm_cli.errors import RowError, SpecvlmError, UsageError
 from specvlm_cli.evaluation import contenders, grading, results
 from specvlm_cli.evaluation.baselines import baselines_stage, reasoning_name
+from specvlm_cli.evaluation.changes import changes
 from specvlm_cli.evaluation.contenders import EARLY_EXIT, LAST_RUN, PREDICTION
 from specvlm_cli.evaluation.counts import Counts
 from specvlm_cli.evaluation.grade_table import GradeTable
 from specvlm_cli.evaluation.grading import Grades
 from specvlm_cli.evaluation.last_run import LastRun
 from specvlm_cli.evaluation.metrics import METRICS
+from specvlm_cli.evaluation.saved import READ
 from specvlm_cli.evaluation.sweep import parse_sweep, unanswered
 from specvlm_cli.methods.prompts import prompts_for
+from specvlm_cli.methods.review import flag_for_review
+from specvlm_cli.pipeline.description import describe_run
 from specvlm_cli.pipeline.pipeline import Pipeline
-from specvlm_cli.pipeline.stages import COMMANDS, Method, Stage
+from specvlm_cli.pipeline.stages import COMMANDS, OUTDATES, Method, Stage
 from specvlm_cli.requests import Calls
 from specvlm_cli.settings import Settings
 from specvlm_cli.settings.loading import suggestion
@@ -61,6 +65,18 @@ class Evaluation:
     ) -> None:
         if fail_under is not None and not 0 <= fail_under <= 1:
             raise UsageError(f"--fail-under takes a score from 0 to 1, such as 0.8, not {fail_under:g}")
+        if settings.read_predictions and settings.reader == "self":
+            raise UsageError(
+                "--reader self cannot read saved predictions, whose model is unknown; name a model"
+            )
+        options = {
+            "by": list(by),
+            "sweep": sweep,
+            "baseline": baseline and str(baseline),
+            "fail_under": fail_under,
+        }
+        self._options = {name: value for name, value in options.items() if value}
+        self._ask_rivals = settings.alone
         self._by = by
         self._fail_under = fail_under
         self._sweep = parse_sweep(sweep, settings) if sweep is not None else None
@@ -74,13 +90,23 @@ class Evaluation:
         self._counts = Counts()
 
     def run(self, pipeline: Pipeline, tasks: Iterable[Task]) -> Iterator[Graded]:
+        self._pipeline, settings = pipeline, self._settings
+        names = [stage.name for stage in (*self._predicting(settings), *self._searching(settings), READ)]
+        pipeline.audit.check_settings(
+            [*OUTDATES, "read", "baselines", "grade"], list(self._variants.values())
+        )
         for number, window in enumerate(pipeline.windows(tasks)):
             if number == 0:
                 self._check_fields(window)
+            for task in window:
+                pipeline.audit.check_row(task, names, always_runs=None)
+                task.record.pop("reading", None)
             graded = self._grade_window(pipeline, window)
             for task in pipeline.finish(window):
                 self._record(task, graded.get(task))
                 yield Graded(task, graded.get(task))
+        pipeline.audit.finish()
+        self._check_grading_settings(pipeline)
 
     def results(self) -> results.Results:
         table, last_run, variants = self._table, self._last_run, list(self._variants)
@@ -89,7 +115,11 @@ class Evaluation:
         names = [name for name in table.columns if name not in (LAST_RUN, *variants, *self._repeats())]
         methods = results.method_results(table, names, against=best)
         since = table.difference(PREDICTION, LAST_RUN) if LAST_RUN in table.columns else None
-        change = results.Change(str(last_run.path), since, last_run.flips) if last_run else None
+        change = None
+        if last_run:
+            before, now = last_run.before, last_run.now
+            is_known = before.is_complete and now.is_complete
+            change = results.Change(str(last_run.path), since, last_run.flips, changes(before, now), is_known)
         return results.Results(
             counts=self._counts,
             graded=len(table),
@@ -103,6 +133,9 @@ class Evaluation:
             early_exit=table.difference(EARLY_EXIT, PREDICTION) if EARLY_EXIT in methods else None,
             change=change,
             failed_gates=results.failed_gates(methods.get(PREDICTION), self._fail_under, change),
+            stale=dict(self._pipeline.audit.stale),
+            redone=dict(self._pipeline.audit.redone),
+            run=describe_run(self._pipeline) | {"options": self._options},
         )
 
     def _grade_window(self, pipeline: Pipeline, window: list[Task]) -> dict[Task, Grades]:
@@ -122,10 +155,7 @@ class Evaluation:
 
         # The sweep goes first, so that the baselines find in the cache now what they would on a rerun.
         swept = {name: self._grade_variant(pipeline, list(graded), name) for name in self._variants}
-        predicted = {task for task in window if _is_predicted(task)}
-        predicting = [stage.unless(predicted.__contains__) for stage in self._predicting(settings)]
-        grade_stage = replace(_grading(grade), is_due=lambda task, _: task in graded)
-        pipeline.apply([*predicting, baselines_stage(pipeline.runner), grade_stage], window, settings)
+        self._predict(pipeline, window, replace(_grading(grade), is_due=lambda task, _: task in graded))
 
         for name, variant in swept.items():
             for task, grades in variant.items():
@@ -135,6 +165,40 @@ class Evaluation:
         if failed := [task for task in earlier if task.failed and earlier[task]]:
             graded |= self._grade_earlier(pipeline, {task: earlier[task] for task in failed})
         return graded
+
+    def _predict(self, pipeline: Pipeline, window: list[Task], grade: Stage) -> None:
+        """A row whose search was dropped as stale is searched again, whatever predicts the others."""
+        settings = self._settings
+        done = {task for task in window if _is_predicted(task)}
+        searching = self._searching(settings)
+        searched = {
+            task for task in window if searching and task.forgotten == {"prophesy"} and task not in done
+        }
+        stages = [stage.unless((done | searched).__contains__) for stage in self._predicting(settings)]
+        stages += [stage.only(list(searched)) for stage in searching]
+        try:
+            pipeline.apply(
+                [*stages, READ, baselines_stage(pipeline.runner, self._ask_rivals), grade], window, settings
+            )
+        except SpecvlmError as error:
+            if pipeline.runner.executor.stage != "baselines" or not self._ask_rivals or settings.also:
+                raise
+            logger.warning("going on without asking a model alone, as that failed: %s", error)
+            self._ask_rivals = False
+            self._predict(pipeline, window, grade)
+
+    def _searching(self, settings: Settings) -> Sequence[Stage]:
+        return COMMANDS["prophesy"] if settings.search and not settings.method else ()
+
+    def _check_grading_settings(self, pipeline: Pipeline) -> None:
+        settings, scorers = self._settings, self._counts.scorers
+        judged = [name for name in scorers if name.startswith("judge ")]
+        if scorers and settings.judge and not judged:
+            logger.warning("--judge had no effect, as every row has options or a metric of its own")
+        if scorers and settings.metric and judged == list(scorers):
+            logger.warning("--metric had no effect, as the judge graded every row")
+        if scorers and settings.read_predictions and "read" not in pipeline.audit.stages:
+            logger.warning("--read-predictions had no effect, as no row has another program's prediction")
 
     def _grade_variant(self, pipeline: Pipeline, tasks: list[Task], name: str) -> dict[Task, Grades]:
         """Grades one swept value. A row that fails here fails as a whole, so all values share their rows."""
@@ -181,6 +245,8 @@ class Evaluation:
         return predicting_stages(settings, searching=bool(self._sweep and self._sweep.concerns_search))
 
     def _record(self, task: Task, grades: Grades | None) -> None:
+        if self._settings.origin("review_below") and "agreement" in task.record:
+            flag_for_review(task.record, self._settings.review_below)
         self._counts.add(task, grades)
         task.record.pop("score", None)
         if grades is None:

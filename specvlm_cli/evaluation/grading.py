@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from specvlm_cli.data.benchmarks import benchmark_of
+from specvlm_cli.data.benchmarks import benchmark_of, metric_of
+from specvlm_cli.data.expectations import expected_kind, own_metric
 from specvlm_cli.data.tasks import Task
 from specvlm_cli.errors import RowError
 from specvlm_cli.evaluation.contenders import ANY_CORRECT, Contender
 from specvlm_cli.evaluation.judge import is_free_text, judge
-from specvlm_cli.evaluation.metrics import grade, metric_of
+from specvlm_cli.evaluation.metrics import METRICS, grade
 from specvlm_cli.pipeline.stages import Need
 from specvlm_cli.requests import Calls, Generate
 from specvlm_cli.settings import Settings
@@ -43,6 +44,9 @@ def scorer_name(task: Task, settings: Settings) -> str:
 
 
 def check_reference(task: Task, settings: Settings) -> None:
+    if (metric := _metric(task, settings)) not in METRICS:
+        raise RowError(f'"metric" must be one of {", ".join(METRICS)}, not {metric!r:.40}; or give --metric')
+    expected_kind(task.fields, metric)
     if _metric(task, settings) != "choice" or _is_judged(task, settings):
         return
     if not any(grade("choice", answer, task.fields) for answer in task.fields["answers"]):
@@ -86,4 +90,4 @@ def _metric(task: Task, settings: Settings) -> str:
 
 
 def _is_judged(task: Task, settings: Settings) -> bool:
-    return bool(settings.judge) and is_free_text(task)
+    return bool(settings.judge) and is_free_text(task) and not own_metric(task.fields)

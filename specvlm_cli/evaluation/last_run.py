@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,9 +10,11 @@ from msgspec import structs
 
 from specvlm_cli.data.reading import read_tasks
 from specvlm_cli.data.tasks import Task
-from specvlm_cli.errors import UsageError
+from specvlm_cli.errors import RowError, UsageError
+from specvlm_cli.evaluation.changes import MadeWith
 from specvlm_cli.evaluation.contenders import LAST_RUN, PREDICTION, Contender
 from specvlm_cli.evaluation.grading import RIGHT, Grades
+from specvlm_cli.methods.reading import by_rules
 from specvlm_cli.settings import Settings
 
 
@@ -31,13 +34,20 @@ class LastRun:
             raise UsageError("--baseline takes a file, not stdin")
         self.path = path
         self.flips: list[Flip] = []
-        self._unpaired: dict[int, str] = {}  # predictions by position
+        self.before, self.now = MadeWith(), MadeWith()
+        self._settings = settings
+        self._unpaired: dict[int, str] = {}  # answers by position
         self._positions: dict[int, list[int]] = defaultdict(list)  # by key
+        self._saved: set[int] = set()  # the positions of those that another program made
         predicted = False
         for position, task in enumerate(read_tasks(path, structs.replace(settings, limit=None, shard=None))):
             predicted |= task.prediction is not None
             if task.fields:
                 self._unpaired[position] = task.prediction or ""
+                if not task.earlier_failure:
+                    self.before.add(task.record)
+                if "verdict" not in task.record and "search" not in task.record:
+                    self._saved.add(position)
                 for key in _keys(task):
                     self._positions[key].append(position)
         if not predicted:
@@ -50,17 +60,22 @@ class LastRun:
         for key in _keys(task) if task.fields else ():
             positions = self._positions.get(key, [])
             while positions:
-                if (prediction := self._unpaired.pop(positions.pop(), None)) is not None:
-                    return {LAST_RUN: Contender((prediction,))}
+                if (answer := self._unpaired.pop(position := positions.pop(), None)) is not None:
+                    if self._settings.read_predictions and position in self._saved:
+                        with suppress(RowError):  # the row fails in its turn
+                            answer = by_rules(task, answer, self._settings).answer or ""
+                    return {LAST_RUN: Contender((answer,))}
         return {}
 
     def note_flip(self, task: Task, grades: Grades) -> None:
         if LAST_RUN not in grades.scores:
             return
+        if not task.failed:
+            self.now.add(task.record)
         right = grades.scores.get(PREDICTION, 0.0) >= RIGHT
         if right != (grades.scores[LAST_RUN] >= RIGHT):
             name = task.origin if task.fields.get("id") is None else str(task.fields["id"])
-            before, now = grades.contenders[LAST_RUN].answers[0], None if task.failed else task.prediction
+            before, now = grades.contenders[LAST_RUN].answers[0], None if task.failed else task.answer
             self.flips.append(Flip(name, task.fields["question"], before or "", now, right))
 
 

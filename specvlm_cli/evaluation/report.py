@@ -32,7 +32,7 @@ class Report:
             "question": task.fields.get("question", ""),
             "options": task.options,
             "answers": task.fields.get("answers", []),
-            "prediction": task.prediction,
+            "prediction": task.answer,
             "right": right if grades else None,
             "recovered": right and scores.get(MAJORITY, 1.0) < RIGHT,
             "right_answers": list(filter(grades.is_right, grades.by_answer)) if grades else [],
@@ -52,6 +52,8 @@ class Report:
         environment.policies["json.dumps_function"] = lambda value, **_: msgspec.json.encode(value).decode()
         page = environment.get_template("report.html").stream(
             headline=sentences.headline(results),
+            caveats=list(sentences.caveats(results)),
+            run=msgspec.json.format(msgspec.json.encode(results.run)).decode(),
             scope=sentences.scope(results),
             remarks=list(sentences.remarks(results)),
             results=results,

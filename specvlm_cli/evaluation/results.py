@@ -1,7 +1,7 @@
 """Computes the figures of a finished evaluation, and checks its quality gates."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from specvlm_cli.evaluation.contenders import PREDICTION
@@ -32,6 +32,8 @@ class Change(NamedTuple):
     path: str
     difference: Estimate | None  # None: no rows in common
     flips: list[Flip]
+    changes: Sequence[str] = ()  # between how the two runs were made
+    is_fully_known: bool = False  # both runs noted all their settings
 
 
 @dataclass
@@ -48,6 +50,23 @@ class Results:
     early_exit: Estimate | None  # against the prediction
     change: Change | None
     failed_gates: list[str]
+    stale: dict[str, int] = field(default_factory=dict)  # rows made under other settings, by the difference
+    redone: dict[str, int] = field(default_factory=dict)  # rows whose question or image had changed
+    run: dict[str, Any] = field(default_factory=dict)  # all that is needed to repeat it
+
+    @property
+    def not_compared(self) -> list[tuple[str, str, int]]:
+        """Lists the roles and models behind the prediction that did not answer alone on so many rows."""
+        covered = {model: 0 for _, model in self.counts.rivals}
+        for each in self.methods.values():
+            if each.model in covered:
+                covered[each.model] = max(covered[each.model], each.score.n)
+        lacking = ((role, model, self.graded - covered[model]) for role, model in self.counts.rivals)
+        return [each for each in lacking if each[2]]
+
+    @property
+    def has_every_rival(self) -> bool:
+        return all(role == "prophet" for role, *_ in self.not_compared)
 
     def summary(self) -> dict[str, Any]:
         counts, search = self.counts, self.counts.search
@@ -57,7 +76,10 @@ class Results:
             "needs_review": counts.needs_review,
             "best_single": self.best,
             "methods": _summaries(self.methods),
+            "not_compared": list({model: None for _, model, _ in self.not_compared}),
+            "stale": self.stale,
             "failed_gates": self.failed_gates,
+            "run": self.run,
         }
         if self.sweep:
             figures["sweep"] = _summaries(self.sweep)
@@ -70,6 +92,7 @@ class Results:
                 "difference": difference.value,
                 "difference_ci95": [difference.low, difference.high],
                 "n": difference.n,
+                "changes": list(self.change.changes),
                 "fixed": [flip.row for flip in self.change.flips if flip.fixed],
                 "broken": [flip.row for flip in self.change.flips if not flip.fixed],
             }

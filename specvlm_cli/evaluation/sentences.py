@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from specvlm_cli.evaluation import contenders
 from specvlm_cli.evaluation.baselines import SEARCH_ALONE, VERDICT_ALONE, reasoning_name
 from specvlm_cli.evaluation.counts import ExitCounts, SearchCounts
-from specvlm_cli.evaluation.results import Results
+from specvlm_cli.evaluation.results import Change, Results
 from specvlm_cli.evaluation.statistics import Estimate
 
 
@@ -38,16 +38,54 @@ def headline(results: Results) -> str:
         SEARCH_ALONE: " without zooming",
         reasoning_name(str(best.model)): " with reasoning",
     }.get(results.best, "")
-    rival = f"the best single model, {best.model}{manner}"
+    is_complete = results.has_every_rival
+    rival = f"the best {'single model' if is_complete else 'model that was compared'}, {best.model}{manner}"
     scores = f"{percent(best.score.value + difference.value)}% against {percent(best.score.value)}%"
     if difference.n < ours.score.n:
         scores += f" on the {counted(difference.n, 'row')} that both cover"
+    if not is_complete and difference.value > 0:
+        return f"No gain can be claimed yet. The prediction scores {scores} for {rival}."
     if difference.excludes_zero:
         return f"The prediction {'beats' if difference.value > 0 else 'loses to'} {rival}: {scores}."
     if abs(difference.value) < 1e-9:
         return f"The prediction ties with {rival}: {scores}, and any difference is within noise."
     side = "ahead of" if difference.value > 0 else "behind"
     return f"The prediction is {side} {rival}: {scores}, but the difference is within noise."
+
+
+def caveats(results: Results) -> Iterator[str]:
+    """Yields what must be read with the headline: what it costs, who is missing, and what is stale."""
+    ours, best = results.methods.get(contenders.PREDICTION), results.methods.get(results.best or "")
+    if ours and best and ours.tokens and best.tokens:
+        tokens = f"{ours.tokens / best.tokens:.1f} times that model's tokens"
+        tokens += f", {ours.tokens:,.0f} a row against {best.tokens:,.0f}"
+        prices = (
+            f", and ${1000 * ours.cost:.2f} against ${1000 * best.cost:.2f} for 1,000 rows at the prices set"
+        )
+        yield f"It takes {tokens}{prices if ours.cost or best.cost else ''}."
+    for role, model, rows in results.not_compared:
+        where = f" on {rows:,} of the rows" if rows < results.graded else ""
+        if role == "prophet":
+            yield f"The prophet, {model}, was not compared alone{where}."
+        else:
+            yield (
+                f"The {role} model, {model}, was not asked alone{where}, and may do as well by itself; "
+                f"--also {role}-alone asks it."
+            )
+    for difference, rows in results.stale.items():
+        yield (
+            f"Made under other settings, and graded as they stand: {counted(rows, 'row')} ({difference}). "
+            "--redo answers them again."
+        )
+    for part, rows in results.redone.items():
+        yield f"Answered again, as the {part} had changed: {counted(rows, 'row')}."
+
+
+def what_changed(change: Change) -> str:
+    unknown = "" if change.is_fully_known else " Not every row records how it was made, so more may differ."
+    if not change.changes:
+        return f"No recorded setting, prompt or model has changed.{unknown}"
+    return f"Changed since then: {'; '.join(change.changes)}.{unknown}"
 
 
 def scope(results: Results) -> str:

@@ -14,7 +14,7 @@ _OF_THE_SEARCH = _FIELDS[_FIELDS.index("search") : _FIELDS.index("metric")]
 _FIXED = frozenset(
     {"preset", "cache", "device", "device_memory", "batch_size", "concurrency", "window", "trust_remote_code"}
     | {"refresh", "max_cost", "models", "limit", "shard", "image_root", "also"}
-    | {"feature_cache", "hub_kernels"}
+    | {"feature_cache", "hub_kernels", "redo", "alone", "read_predictions", "origins"}
 )
 
 
@@ -54,7 +54,9 @@ def unanswered(task: Task) -> Task:
     inputs = ("image", "search") if "verdict" in task.record else ("image",)  # a verdict may read a search
     found = {name: value for name, value in task.record.items() if name in inputs}
     row = {name: value for name, value in task.fields.items() if name.strip().lower() != "prediction"}
-    return Task(row | {"specvlm": found}, task.origin, task.root, task.size)
+    twin = Task(row | {"specvlm": found}, task.origin, task.root, task.size)
+    twin.root_is_chosen = task.root_is_chosen
+    return twin
 
 
 def _value(option: str, text: str) -> object:

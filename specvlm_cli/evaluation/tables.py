@@ -7,12 +7,16 @@ from specvlm_cli.evaluation import contenders
 from specvlm_cli.evaluation.baselines import SEARCH_ALONE, VERDICT_ALONE, reasoning_name
 from specvlm_cli.evaluation.counts import Counts, ExpertsRight
 from specvlm_cli.evaluation.results import Change, MethodResult, Results
-from specvlm_cli.evaluation.sentences import counted, interval, lead, percent
+from specvlm_cli.evaluation.sentences import counted, interval, lead, percent, what_changed
 
 NAME_WIDTH = 42
 FLIPS_SHOWN = 20
 
-_EXPERTS_RIGHT: dict[ExpertsRight, str] = {"majority": "a majority", "minority": "a minority", "none": "none"}
+_EXPERTS_RIGHT: dict[ExpertsRight, str] = {
+    "majority": "a majority",
+    "minority": "half or fewer",
+    "none": "none",
+}
 
 
 class Table(NamedTuple):
@@ -40,7 +44,7 @@ def method_labels(results: Results) -> dict[str, str]:
         contenders.MAJORITY: "majority vote of the pool",
         contenders.EXPERT_MAJORITY: "majority vote of the experts",
         contenders.CONSENSUS: "best consensus answer",
-        contenders.ANY_CORRECT: "ceiling: any of the pool right",
+        contenders.ANY_CORRECT: "any of the pool right",
     }
     return {name: label for name, label in labels.items() if name in methods}
 
@@ -55,7 +59,7 @@ def short_names(models: Sequence[str]) -> dict[str, str]:
 
 def comparison(results: Results) -> Table:
     labelled = [(label, results.methods[name]) for name, label in method_labels(results).items()]
-    table = _score_table("Method", labelled, "vs best single")
+    table = _score_table("Method", labelled, _against_best(results))
     return table._replace(note=_legend(results, table)) if results.best else table
 
 
@@ -64,7 +68,7 @@ def details(results: Results) -> Iterator[Table]:
     if results.sweep:
         yield _score_table("Sweep", list(results.sweep.items()), "vs the first")
     for name, groups in results.groups.items():
-        yield _score_table(f"By {name}", list(groups.items()), "vs best single")
+        yield _score_table(f"By {name}", list(groups.items()), _against_best(results))
     if results.counts.situations:
         yield _recovery(results.counts)
     if any(results.counts.selected.values()):
@@ -91,6 +95,10 @@ def _score_table(title: str, labelled: Sequence[tuple[str, MethodResult]], again
     return Table(list(filled), list(zip(*filled.values(), strict=True)))
 
 
+def _against_best(results: Results) -> str:
+    return "vs best single" if results.has_every_rival else "vs best compared"
+
+
 def _starred_lead(result: MethodResult) -> str:
     if result.lead is None:
         return ""
@@ -99,7 +107,13 @@ def _starred_lead(result: MethodResult) -> str:
 
 def _legend(results: Results, table: Table) -> str:
     legend = f"* beyond noise. Paired on each method's n rows, clustered by image ({results.images:,})."
-    return f"{legend} Tokens are per row." if "Tokens" in table.titles else legend
+    legend += " Tokens are per row." * ("Tokens" in table.titles)
+    partial = (name for name, each in results.methods.items() if each.score.n < results.graded)
+    is_selected = any(name.startswith(reasoning_name("")) for name in partial)
+    return (
+        legend
+        + " A model's reasoning covers the rows where it was an expert, often its easier ones." * is_selected
+    )
 
 
 def _recovery(counts: Counts) -> Table:
@@ -148,7 +162,7 @@ def _flips(change: Change) -> Table:
     more = f" The first {FLIPS_SHOWN} are listed; --summary has all." if len(flips) > FLIPS_SHOWN else ""
     note = (
         f"Against {change.path}, on {counted(difference.n, 'row')} in common: {lead(difference)}, {noise}; "
-        f"{len(flips) - fixed:,} broke, {fixed:,} fixed.{more}"
+        f"{len(flips) - fixed:,} broke, {fixed:,} fixed.{more} {what_changed(change)}"
     )
     return Table(("Flipped", "Row", "Question", "Before", "Now"), rows, note, text_columns=5)
 

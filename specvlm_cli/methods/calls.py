@@ -5,8 +5,8 @@ from typing import Literal
 
 from specvlm_cli.data.records import Response
 from specvlm_cli.data.tasks import Task
-from specvlm_cli.methods.answer_reader.reader import extract
 from specvlm_cli.methods.prompts import prompts_for
+from specvlm_cli.methods.reading import ask_reader, by_rules
 from specvlm_cli.requests import Calls, Chat, Generate, Reply, assistant, user
 from specvlm_cli.settings import Settings
 
@@ -35,7 +35,7 @@ def generation(model: str, chat: Chat, purpose: Purpose, settings: Settings, sta
 def response(task: Task, request: Generate, reply: Reply, settings: Settings) -> Response:
     last = request.chat[-1]
     text = (f"{last.parts[0]}{reply.text}" if last.role == "assistant" else reply.text).strip()
-    answer, rule, truncated = extract(text, truncated=reply.truncated, options=task.options)
+    answer, rule, truncated = by_rules(task, text, settings, reply.truncated)
     read = Response(
         model=request.model, text=text, answer=answer, rule=rule, truncated=truncated, usage=reply.usage
     )
@@ -46,4 +46,6 @@ def response(task: Task, request: Generate, reply: Reply, settings: Settings) ->
 
 def responses(task: Task, requests: Sequence[Generate], settings: Settings) -> Calls[list[Response]]:
     replies = yield requests
-    return [response(task, *pair, settings) for pair in zip(requests, replies, strict=True)]
+    read = [response(task, *pair, settings) for pair in zip(requests, replies, strict=True)]
+    yield from ask_reader(task, read, settings)
+    return read

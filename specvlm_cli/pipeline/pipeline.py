@@ -7,6 +7,7 @@ from typing import Self
 from specvlm_cli.data.tasks import Task
 from specvlm_cli.errors import UsageError
 from specvlm_cli.methods.prompts import check_prompts
+from specvlm_cli.pipeline.audit import Audit
 from specvlm_cli.pipeline.planning import Planner, run_first
 from specvlm_cli.pipeline.stages import Stage
 from specvlm_cli.requests import Request
@@ -45,7 +46,7 @@ class Pipeline:
         self.settings = settings
         self.stats = RunStats()
         self._piped = piped
-        self._told_of_kept_scores = False
+        self.audit = Audit(settings)
         self.device_manager = DeviceManager()
         self.store = Store(settings.cache, settings.feature_cache * 2**30)
         models = Models(Resources(settings, self.store, self.device_manager, self.stats))
@@ -61,9 +62,14 @@ class Pipeline:
         self.store.close()
 
     def run(self, stages: Sequence[Stage], tasks: Iterable[Task]) -> Iterator[Task]:
+        names = [stage.name for stage in stages]
+        self.audit.check_settings(names)
         for window in self.windows(tasks):
+            for task in window:
+                self.audit.check_row(task, names, always_runs=names[-1])
             self.apply(stages, window)
             yield from self.finish(window)
+        self.audit.finish()
 
     def windows(self, tasks: Iterable[Task]) -> Iterator[list[Task]]:
         window: list[Task] = []
@@ -80,9 +86,10 @@ class Pipeline:
     def apply(self, stages: Sequence[Stage], window: list[Task], settings: Settings | None = None) -> None:
         """Goes as far as the cache allows. From there, rows go through the stages a group at a time."""
         settings = settings or self.settings
-        self._mention_kept_scores(stages, window, settings)
         for stage in stages:
             _leave_failed(stage, window, settings)
+            if stage.name not in self.audit.stages and stage.due(window, settings):
+                self.audit.stages.add(stage.name)
         if not (rest := self._as_far_as_cached(stages, window, settings)):
             return
         coming, miss = rest
@@ -121,14 +128,6 @@ class Pipeline:
                 return [stage.only(due), *stages[index + 1 :]], miss.request
         return None
 
-    def _mention_kept_scores(self, stages: Sequence[Stage], window: list[Task], settings: Settings) -> None:
-        if self._told_of_kept_scores or not settings.pool or not stages or stages[0].name != "score":
-            return
-        kept = (task for task in window if not task.failed and not stages[0].is_due(task, settings))
-        if any(_scored_otherwise(task, settings) for task in kept):
-            self._told_of_kept_scores = True
-            logger.info("rows already scored keep their own pool and experts; `score` chooses anew")
-
 
 def _leave_failed(stage: Stage, window: list[Task], settings: Settings) -> None:
     """Rows that failed upstream stay so if this stage has no models, or others than the other rows had."""
@@ -150,11 +149,3 @@ def _used(task: Task) -> Iterator[str]:
     record = task.record
     parts = (*record.get("candidates", ()), record.get("verdict"), record.get("search"))
     return (part["model"] for part in parts if part and "model" in part)
-
-
-def _scored_otherwise(task: Task, settings: Settings) -> bool:
-    if not (candidates := task.record.get("candidates")):
-        return False
-    selected = sum(bool(each.get("selected")) for each in candidates)
-    same_pool = tuple(each["model"] for each in candidates) == settings.pool
-    return not same_pool or selected != min(settings.experts, len(candidates))

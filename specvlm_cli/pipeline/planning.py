@@ -12,7 +12,8 @@ from specvlm_cli.data.tasks import Task
 from specvlm_cli.errors import RowError
 from specvlm_cli.pipeline.forecast import model_line, time_line
 from specvlm_cli.pipeline.grouping import feature_groups
-from specvlm_cli.pipeline.stages import Stage
+from specvlm_cli.pipeline.provenance import stamp
+from specvlm_cli.pipeline.stages import OUTDATES, Stage
 from specvlm_cli.requests import Generate, Request
 from specvlm_cli.runtime.dry_run import DryRun
 from specvlm_cli.runtime.models import Needs
@@ -83,6 +84,8 @@ def run_first(
     for task, outcome in zip(due, outcomes, strict=True):
         if isinstance(outcome, RowError):
             task.fail(stage.name, outcome)
+    if stage.name in OUTDATES:
+        stamp(stage.name, [task for task in due if not task.failed], settings, runner.cache.used_backends())
 
 
 def needs(stages: Sequence[Stage], tasks: list[Task], settings: Settings) -> Needs:

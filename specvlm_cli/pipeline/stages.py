@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
+from typing import Any
 
 from specvlm_cli.backends.registry import backend_type
 from specvlm_cli.data.tasks import Task
@@ -18,13 +20,14 @@ from specvlm_cli.settings import Settings
 
 Method = Callable[[Task, Settings], Calls[None]]
 Need = tuple[str, type[Request]]
+Needs = Callable[[Sequence[Task], Settings], Iterator[Need]]
 
 
 @dataclass(frozen=True)
 class Stage:
     name: str
     method: Method
-    needs: Callable[[Sequence[Task], Settings], Iterator[Need]]
+    needs: Needs
     is_due: Callable[[Task, Settings], bool] = lambda task, settings: True
     rows_at_once: Callable[[Settings], int | None] = lambda settings: None
     # Models that must stay loaded together.
@@ -45,21 +48,43 @@ class Stage:
         return replace(self, is_due=lambda task, settings: not is_done(task) and self.is_due(task, settings))
 
 
-def _afresh(method: Method, *outdated: str) -> Method:
-    """Drops what a row holds from this stage and those built on it, so that no row mixes two runs."""
+# By stage, the stages whose work is built on its own, and the part of the record that it writes.
+OUTDATES = {
+    "score": ("score", "draft", "verdict"),
+    "draft": ("draft", "verdict"),
+    "verdict": ("verdict",),
+    "prophesy": ("prophesy", "verdict"),
+}
+_PARTS = {"score": "candidates", "draft": "drafts", "verdict": "verdict", "prophesy": "search"}
 
-    def run(task: Task, settings: Settings) -> Calls[None]:
-        record: dict[str, object] = task.record  # type: ignore[assignment]
-        if record.keys() & {*outdated} & {"verdict", "search"}:
-            for name in ("agreement", "needs_review", "score"):
-                record.pop(name, None)
-            task.row.pop("prediction", None)
-            task.fields.pop("prediction", None)
-        for name in (*outdated, "baselines"):
+
+def forget(task: Task, stage: str) -> None:
+    """Drops what a row holds from this stage and those built on it, so that no row mixes two runs."""
+    record: dict[str, object] = task.record  # type: ignore[assignment]
+    held = {each for each in OUTDATES[stage] if record.pop(_PARTS[each], None) is not None}
+    task.forgotten |= held
+    if held & {"verdict", "prophesy"}:
+        for name in ("agreement", "needs_review", "review_reason", "score"):
             record.pop(name, None)
+        task.row.pop("prediction", None)
+        task.fields.pop("prediction", None)
+    for name in ("baselines", "reading"):
+        record.pop(name, None)
+    for each in held:
+        task.record.get("made", {}).get("stages", {}).pop(each, None)
+
+
+def _stage(name: str, method: Method, needs: Needs, **options: Any) -> Stage:
+    def afresh(task: Task, settings: Settings) -> Calls[None]:
+        forget(task, name)
         return method(task, settings)
 
-    return run
+    return Stage(name, afresh, lambda *given: chain(needs(*given), reader_needs(*given)), **options)
+
+
+def reader_needs(_: Sequence[Task], settings: Settings) -> Iterator[Need]:
+    if settings.reader not in (None, "none", "self"):
+        yield str(settings.reader), Generate
 
 
 def _pool_needs(_: Sequence[Task], settings: Settings) -> Iterator[Need]:
@@ -109,12 +134,12 @@ def _has_drafts(task: Task) -> bool:
 
 
 _score = partial(algorithm.score, can_score=lambda model: backend_type(model).can_score)
-SCORE = Stage("score", _afresh(_score, "candidates", "drafts", "verdict"), _pool_needs)
-DRAFT = Stage("draft", _afresh(algorithm.draft, "drafts", "verdict"), _expert_needs, likely_calls=_one_draft)
-VERDICT = Stage("verdict", _afresh(algorithm.verdict, "verdict"), _verdict_needs)
-PROPHESY = Stage(
+SCORE = _stage("score", _score, _pool_needs)
+DRAFT = _stage("draft", algorithm.draft, _expert_needs, likely_calls=_one_draft)
+VERDICT = _stage("verdict", algorithm.verdict, _verdict_needs)
+PROPHESY = _stage(
     "prophesy",
-    _afresh(partial(prophesy, search=search_protocols.search), "search", "verdict"),
+    partial(prophesy, search=search_protocols.search),
     _search_needs,
     # Each search under way holds a KV cache.
     rows_at_once=lambda settings: settings.batch_size,

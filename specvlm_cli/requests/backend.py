@@ -83,6 +83,13 @@ class Backend(ABC):
     def seconds_for(self, work: Work) -> float:
         return len(work.results) * SERVED_CALL_SECONDS / (self.options.concurrency or 1)
 
+    def describe(self) -> dict[str, str | None]:
+        """Says what answers under this model's name, for the record. It uses no network."""
+        return {"commit": None, "dtype": None, "engine": self.model.partition(":")[0]}
+
+    def may_cost_money(self) -> bool:
+        return bool(self.options.input_price or self.options.output_price)
+
     def is_over_budget(self, pending: float = 0.0) -> bool:
         """Tells if this model costs money, and the run's calls with `pending` have reached --max-cost."""
         limit = self.resources.settings.max_cost

@@ -26,8 +26,8 @@ class CallCache:
     def knows(self, keys: Sequence[str | None]) -> bool:
         return all(key is None or key in self.known for key in keys)
 
-    def has_used(self, model: str) -> bool:
-        return any(backend.model == model for backend in self._identities)
+    def used_backends(self) -> list[Backend]:
+        return list(self._identities)
 
     def key(self, request: Request, may_check: bool = True) -> str | None:
         """Gives a request's key, or None where the model's identity needs a check and none may be made."""

@@ -61,8 +61,8 @@ class DryRun(Executor):
 
     def compute(self, calls: dict[str, Request]) -> None:
         model = next(iter(calls.values())).model
-        estimate = self.estimates[self._stage, model]
-        usual = USUAL_REPLY_TOKENS.get(self._stage, REPLY_TOKENS)
+        estimate = self.estimates[self.stage, model]
+        usual = USUAL_REPLY_TOKENS.get(self.stage, REPLY_TOKENS)
         results: dict[Request, Result] = {}
         for key, request in calls.items():
             result = self.cache.known[key] = self.cache.priced(request, _stand_in(request, key))
@@ -79,7 +79,7 @@ class DryRun(Executor):
                 estimate.seconds += self.models[model].seconds_for(work)
 
     def _count_hit(self, request: Request) -> None:
-        self.estimates[self._stage, request.model].cached += 1
+        self.estimates[self.stage, request.model].cached += 1
         self._cached_images[request.model].update(request.images())
 
     @contextmanager

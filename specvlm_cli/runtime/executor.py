@@ -25,12 +25,12 @@ class Executor:
         self.progress = progress
         self.stats = models.resources.stats
         self.last: Backend | None = None  # the one that computed last
-        self._stage = ""
+        self.stage = ""
         self._hits: Counter[str] = Counter()  # by model, since it last ran
         self._told_of_waiting = False
 
     def begin(self, stage: str) -> None:
-        self._stage, self._hits = stage, Counter()
+        self.stage, self._hits = stage, Counter()
 
     def compute(self, calls: dict[str, Request]) -> None:
         """Computes one model's calls, given by key, and waits for those that another run is making."""
@@ -50,7 +50,7 @@ class Executor:
 
     def _run(self, backend: Backend, keys: dict[Request, str]) -> None:
         model, self.last = backend.model, backend
-        self.progress.start(self._stage, model, self._hits.pop(model, 0), len(keys))
+        self.progress.start(self.stage, model, self._hits.pop(model, 0), len(keys))
         require_budget(backend)
         left = len(keys)
         with closing(backend.run(list(keys))) as batches:
@@ -59,7 +59,7 @@ class Executor:
                 for request, result in batch:
                     if isinstance(result, Result):
                         self.stats.add_computed(self.cache.priced(request, result))
-                self.progress.countdown.advance(self._stage, model, len(batch))
+                self.progress.countdown.advance(self.stage, model, len(batch))
                 self.progress.advance(len(batch))
                 if left := left - len(batch):
                     require_budget(backend)

@@ -143,6 +143,28 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     hub_kernels: Annotated[bool, doc("Let transformers fetch and run kernels from the Hub.")] = False
     engine: Annotated[EngineName, doc("What runs a Hub id or folder.")] = "transformers"
     vllm_command: Annotated[str | None, doc("The vllm program; by default PATH's.", metavar="PATH")] = None
+    reader: Annotated[
+        str | None, doc("Who is asked for the answer where a reply marks none.", metavar="MODEL|self|none")
+    ] = None
+    redo: Annotated[bool, doc("Answer again the rows that were made under other settings.")] = False
+
+    # Grading, too
+    alone: Annotated[bool, doc("Also ask the verdict and search models alone, where that is free.")] = True
+    read_predictions: Annotated[bool, doc("Read the answer out of each saved prediction first.")] = False
+
+    # Not a setting: where `load_settings` found each, as flag, file (or variable), preset or default.
+    origins: dict[str, str] = {}
+
+    def origin(self, name: str) -> str | None:
+        """Tells where the user chose this setting. It is None where they did not."""
+        if not self.origins:  # they were made in a program
+            return "flag" if getattr(self, name) != getattr(Settings(), name) else None
+        return None if self.origins.get(name) == "default" else self.origins.get(name)
+
+    @property
+    def named_models(self) -> list[str]:
+        roles = (*self.pool, self.verdict, self.search, self.prophet, self.judge, self.reader)
+        return [model for model in dict.fromkeys(roles) if model and model.lower() not in ("none", "self")]
 
     def for_model(self, model: str) -> ModelSettings:
         """Gives the model's own table, with its gaps filled from the general settings."""

@@ -34,13 +34,15 @@ def load_settings(config: str | Path | None = None, **flags: Any) -> Settings:
     layers = [_file_layer(config), _environment_layer(), _checked(given, "the options")]
     chosen = _merged(layers)
     preset = chosen.get("preset")
+    origins = dict.fromkeys(layers[0] | layers[1], "file") | dict.fromkeys(layers[2], "flag")
     if preset is None and not any(name in chosen for name in _MODELS):
         preset = "small" if has_nvidia_gpu() and chosen.get("device") != "cpu" else "tiny"
         layers.append({"preset": preset})
         logger.info("no models named, so using the %s preset", preset)
     if preset is not None:
         layers.insert(0, _preset_layer(preset))
-    return _validated(_merged([_vllm_layer(_merged(layers)), *layers]))
+        origins = dict.fromkeys(layers[0], "preset" if "preset" in origins else "default") | origins
+    return _validated(_merged([_vllm_layer(_merged(layers)), *layers, {"origins": origins}]))
 
 
 def chosen_cache(config: Path | None) -> str | None:
@@ -104,7 +106,7 @@ def _vllm_layer(chosen: Layer) -> Layer:
         return {}
     if not has_nvidia_gpu():
         return {"window": 16_384}
-    models = (*chosen.get("pool", ()), *map(chosen.get, ("verdict", "search", "prophet", "judge")))
+    models = (*chosen.get("pool", ()), *map(chosen.get, ("verdict", "search", "prophet", "judge", "reader")))
     served = [model for model in models if model and model.startswith(("openai:", "vllm:"))]
     tables = {model: {"concurrency": Settings().concurrency} for model in served}
     return {"window": 16_384, "batch_size": 64, "concurrency": 96, "models": tables}

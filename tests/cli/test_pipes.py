@@ -2,11 +2,12 @@
 
 import subprocess
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
 from tests.conftest import parse
-from tests.scripted import FLAGS, started
+from tests.scripted import FLAGS, stalled, started
 
 
 def piped(*commands, cwd=None):
@@ -50,7 +51,7 @@ def test_a_pipe_equals_evaluate_from_any_folder_and_takes_turns_on_the_device(wo
             held.add((event["pid"], event["model"]))
             assert {pid for pid, _ in held} == {event["pid"]}
     assert not held
-    assert rows == work.cli("evaluate", source, *FLAGS, "-o", "-", "--cache=other").stdout
+    assert rows == work.cli("evaluate", source, *FLAGS, "--no-alone", "-o", "-", "--cache=other").stdout
 
 
 def test_closing_the_pipe_early_is_quiet(source):
@@ -96,4 +97,44 @@ def test_scored_rows_keep_their_experts_and_other_settings_get_one_notice(work, 
         drafted = work.run("draft", scored, **settings)
 
     assert [len(row["specvlm"]["drafts"]) for row in drafted] == [2, 2]
-    assert caplog.text.count("keep their own pool and experts") == notices
+    assert caplog.text.count("made under other settings stay as they are") == notices
+
+
+@pytest.mark.parametrize("command", ["verdict", "evaluate"])
+def test_a_run_in_which_every_row_fails_keeps_the_good_file(work, command):
+    file = work.file(work.rows("One?", "Two?", answer=1))
+    work.cli(command, file, *FLAGS, "-o", "out.jsonl")
+    good = Path("out.jsonl").read_bytes()
+    Path("chart.png").unlink()
+
+    run = work.cli(command, file, *FLAGS, "-o", "out.jsonl", "--summary", "summary.json")
+
+    assert (run.returncode, Path("out.jsonl").read_bytes()) == (1, good)
+    assert "every row failed" in run.stderr and '"errors": 2' in Path("summary.json").read_text()
+
+
+def test_a_pipe_whose_first_stage_is_killed_midway_keeps_the_good_file(work):
+    file = work.file(work.rows("One? [a=1 b=1 c=1]", "Two? [a=1 b=1 c=1]"))
+    Path("out.jsonl").write_text("good\n")
+
+    with (
+        stalled("score", file, *FLAGS, "--window=1", batch=4) as first,
+        started("draft", *FLAGS, stdin=first.stdout) as second,
+        started("verdict", *FLAGS, "-o", "out.jsonl", stdin=second.stdout) as third,
+    ):
+        first.kill()
+
+        assert (second.wait(60), third.wait(60)) == (1, 1)
+        assert "broke off before its last row" in third.stderr.read()
+    assert Path("out.jsonl").read_text() == "good\n"
+    assert list(work.folder.glob("specvlm-pipe-*")) == []
+
+
+def test_a_pipe_that_ends_inside_a_row_keeps_the_good_file(work):
+    Path("out.jsonl").write_text("good\n")
+
+    run = work.cli(
+        "score", *FLAGS, "-o", "out.jsonl", input=work.file(work.rows("A?", "B?")).read_text()[:-9]
+    )
+
+    assert (run.returncode, Path("out.jsonl").read_text()) == (1, "good\n")

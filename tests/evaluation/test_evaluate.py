@@ -62,6 +62,7 @@ def test_every_method_is_scored_on_the_rows_it_covers(questions):
         "scripted:c": (0.4, 5),
         "reasoning:scripted:a": (0.4, 5),
         "reasoning:scripted:b": (0.6, 5),
+        "verdict-alone": (0.8, 5),
         "majority": (0.4, 5),
         "expert-majority": (0.4, 5),
         "consensus": (0.4, 5),
@@ -69,20 +70,26 @@ def test_every_method_is_scored_on_the_rows_it_covers(questions):
         "early-exit": (0.6, 5),
     }
     assert [row["specvlm"]["score"] for row in rows] == [1, 1, 1, 0, 1]
-    assert results.best == "scripted:b"
-    assert results.methods["prediction"].lead.value == pytest.approx(0.2)
+    assert results.best == "verdict-alone"
+    assert results.methods["prediction"].lead.value == pytest.approx(0)
     assert results.methods["majority"].tokens == 315
     assert sentences.headline(results) == (
-        "The prediction is ahead of the best single model, scripted:b: 80.0% against 60.0%, "
-        "but the difference is within noise."
+        "The prediction ties with the best single model, scripted:judge alone: 80.0% against 80.0%, "
+        "and any difference is within noise."
     )
     assert {level: each.n for level, each in results.coverage.items()} == {1: 1, 0.67: 3, 0.33: 4, 0: 5}
 
 
-@pytest.mark.parametrize(("script", "claim"), [("a=2 judge=1", "beats"), ("a=1 judge=2", "loses to")])
-def test_a_clear_difference_is_said_plainly(work, script, claim):
-    results, _ = evaluate(work.rows(*(f"Bar {n}? [{script} b=3 c=3]" for n in range(20)), answer=1))
-    assert sentences.headline(results).startswith(f"The prediction {claim} the best single model, scripted:a")
+@pytest.mark.parametrize(
+    ("right", "claim"), [(20, "beats"), (0, "loses to"), (11, "is ahead of"), (9, "is behind")]
+)
+def test_a_difference_is_said_plainly(right, claim):
+    rows = predicted(right, 20 - right)
+    for n, row in enumerate(rows):
+        row["specvlm"] = {"candidates": [{"model": "a", "answer": "cat" if n < 10 else "dog"}]}
+    assert sentences.headline(evaluate(rows)[0]).startswith(
+        f"The prediction {claim} the best single model, a:"
+    )
 
 
 def test_a_model_that_ran_only_on_some_rows_is_not_the_best_single(work):
@@ -115,8 +122,8 @@ def test_a_pipe_of_stages_is_graded_without_naming_its_models(work, questions):
     work.events()
     piped = work.cli("evaluate", "-o", "-", input=staged)
     assert (piped.returncode, work.events()) == (0, [])
-    assert parse(piped.stdout) == evaluate(questions)[1]
-    assert "best single model, scripted:b" in piped.stderr
+    assert parse(piped.stdout) == evaluate(questions, {"alone": False, "cache": "other"})[1]
+    assert "scripted:judge, was not asked alone" in piped.stderr
 
 
 def test_predicted_rows_need_no_image_question_model_or_heavy_library(work):
@@ -208,7 +215,7 @@ def test_a_dry_run_counts_the_extra_calls_and_makes_none(work, questions):
 
 
 def test_baselines_are_computed_on_request_and_then_found_in_the_cache(work, questions):
-    assert "verdict-alone" not in evaluate(questions)[0].methods
+    assert "verdict-alone" not in evaluate(questions, {"alone": False})[0].methods
     work.events()
     asked, rows = evaluate(questions, {"also": ["verdict-alone", "reasoning"]})
     assert (
@@ -387,7 +394,7 @@ def test_a_search_model_without_a_pool_searches(work, monkeypatch):
 
 def test_sweeping_the_prophet_searches_although_there_is_a_pool(work, monkeypatch):
     script_searches(monkeypatch, Script(["8", ""], answer="7"))
-    flags = {"search": "scripted:a"}
+    flags = {"search": "scripted:a", "alone": False}
     results, _ = evaluate(work.rows("What?", answer=7), flags, sweep="prophet=none,scripted:prophet")
     assert scores(results.sweep) == {"prophet=none": (0, 1), "prophet=scripted:prophet": (1, 1)}
 

@@ -58,3 +58,15 @@ def test_a_model_with_no_answer_ranks_last(selection):
 
 def test_where_no_model_can_score_votes_decide():
     assert experts(pool(a=("1",), b=("2",), c=("2",)), experts=2) == ["b", "c"]
+
+
+def test_a_model_that_cannot_score_is_not_penalised_for_having_more_peers():
+    candidates = pool(
+        a=("1", 0.0, 1.0, 1.0), b=("2", 1.0, 0.0, 1.0), c=("3", 1.0, 1.0, 0.0), hosted=("4", 1.0, 1.0, 1.0)
+    )
+
+    assert consensus_scores(candidates) == pytest.approx([2, 2, 2, 2])
+
+
+def test_a_lone_scorer_is_not_favoured_for_having_no_peer():
+    assert consensus_scores(pool(a=("1", 0.0), near=("2", 1.0), far=("3", 3.0))) == [2, 1, 3]

@@ -150,7 +150,8 @@ def test_scoring_again_drops_what_was_built_on_the_old_scores(work):
     (row,) = work.run("score", work.run("verdict", work.rows(SPLIT)), experts=1)
 
     assert "prediction" not in row
-    assert set(row["specvlm"]) == {"format", "image", "candidates"}
+    assert set(row["specvlm"]) == {"format", "image", "candidates", "made"}
+    assert list(row["specvlm"]["made"]["stages"]) == ["score"]
 
 
 @pytest.mark.parametrize("silence", ["-", "..."])

@@ -51,6 +51,9 @@ class LocalBackend(Backend):
             "template": self.options.chat_template_kwargs,
         } | {name: value for name, value in extras.items() if value not in (None, False, "none")}
 
+    def describe(self) -> dict[str, str | None]:
+        return {"commit": self._checkpoint.version(), "dtype": self._dtype(), "engine": self.options.engine}
+
     def key_parts(self, request: Request) -> tuple[object, ...]:
         if self._thinking is None:
             self._thinking = self._read_thinking()

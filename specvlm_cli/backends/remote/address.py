@@ -2,7 +2,9 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
+from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from specvlm_cli.errors import UsageError
@@ -20,7 +22,16 @@ class Address:
     name: str  # as the server knows the model
     url: str  # fit to be shown
     login: str = field(repr=False)  # `user:password`, from OPENAI_BASE_URL
-    key_variable: str | None  # None where only an input row names the server
+    key_variable: str | None  # None where only an input row names the model
+    is_allowed: bool = True  # false where only an input row names its server
+
+    @property
+    def is_nearby(self) -> bool:
+        """Tells whether the server is on this machine or a private network, where no provider bills."""
+        host = str(urlsplit(self.url).hostname)
+        with suppress(ValueError):
+            return ip_address(host).is_private
+        return "." not in host or host.endswith((".local", ".internal", ".lan"))
 
     def key(self) -> str:
         key = os.environ.get(self.key_variable, "").strip() if self.key_variable else ""
@@ -45,7 +56,10 @@ def address_of(model: str, settings: Settings) -> Address:
     else:
         url, login = _split_login(os.environ.get("OPENAI_BASE_URL") or OPENAI_URL, "OPENAI_BASE_URL")
     variable = settings.for_model(model).api_key_env or f"{scheme.upper()}_API_KEY"
-    return Address(name, url, login, variable if not urls or _is_named(model, settings) else None)
+    named = [*settings.named_models, *settings.models]
+    if not urls or model in named:
+        return Address(name, url, login, variable)
+    return Address(name, url, login, None, any(each.rstrip("/").endswith(f"@{url}") for each in named))
 
 
 def _split_login(url: str, origin: str) -> tuple[str, str]:
@@ -59,8 +73,3 @@ def _split_login(url: str, origin: str) -> tuple[str, str]:
         raise UsageError(f"{origin} must be like http://HOST:8000/v1, with no ? or # part")
     login, _, host = parts.netloc.rpartition("@")
     return f"{parts.scheme}://{host}{parts.path.rstrip('/').removesuffix('/chat/completions')}", login
-
-
-def _is_named(model: str, settings: Settings) -> bool:
-    roles = (settings.verdict, settings.search, settings.prophet, settings.judge)
-    return model in (*settings.pool, *roles, *settings.models)

@@ -55,6 +55,9 @@ class RemoteBackend(Backend):
             "template": self.options.chat_template_kwargs,
         } | ({"min_pixels": self.options.min_pixels} if self.options.min_pixels else {})
 
+    def describe(self) -> dict[str, str | None]:
+        return super().describe() | {"commit": self.options.revision, "url": self.address.url}
+
     def trusts(self, request: Request, result: Result) -> bool:
         self._has_cached_results = True
         is_whole_turn = isinstance(request, Generate) and not request.stepwise
@@ -62,6 +65,8 @@ class RemoteBackend(Backend):
 
     def check(self, kinds: frozenset[type[Request]]) -> None:
         address, variable = self.address, self.address.key_variable
+        if not address.is_allowed:
+            return
         if variable is None:
             logger.warning("only the input names %s, so it is sent no key", self.model)
         elif (self.options.api_key_env or address.url == OPENAI_URL) and not address.key():
@@ -78,6 +83,12 @@ class RemoteBackend(Backend):
                 raise RunError(f"{error}{listed}") from None
 
     def run(self, requests: Sequence[Request]) -> Generator[Batch]:
+        if not self.address.is_allowed:
+            problem = (
+                f"only the input names {self.model}, so it is sent nothing; name it in --pool or a table"
+            )
+            refusals: Batch = [(request, RowError(problem)) for request in requests]
+            return (batch for batch in [refusals])
         _ = self.data_url  # made once, before the threads need it
         # With cached results, only the rows that always fail may be left.
         self.server.breaker.has_answered |= self._has_cached_results

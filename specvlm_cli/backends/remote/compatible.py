@@ -29,6 +29,9 @@ class OpenAIBackend(RemoteBackend):
             raise self._unfit()
         super().check(kinds)
 
+    def may_cost_money(self) -> bool:
+        return super().may_cost_money() or not self.address.is_nearby
+
     def pair_with(self, prophet: Backend) -> None:
         raise self._unfit()
 

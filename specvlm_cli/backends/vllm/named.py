@@ -26,7 +26,7 @@ class VllmBackend(RemoteBackend):
 
     def check(self, kinds: frozenset[type[Request]]) -> None:
         super().check(kinds)
-        if kinds & {Score, Verify}:
+        if kinds & {Score, Verify} and self.address.is_allowed:
             _ = self._chat.probe
 
     def pair_with(self, prophet: Backend) -> None:
@@ -39,6 +39,8 @@ class VllmBackend(RemoteBackend):
             )
 
     def run(self, requests: Sequence[Request]) -> Generator[Batch]:
+        if not self.address.is_allowed:
+            return super().run(requests)
         # These are made once, before the threads need them.
         _ = self._chat, any(map(_needs_tokens, requests)) and self._exact
         _ = any(isinstance(request, Verify) for request in requests) and self._vocabulary

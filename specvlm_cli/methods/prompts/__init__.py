@@ -26,6 +26,9 @@ class Prompts:
         """Fills the named fields in one pass. All other braces, in template or values, stay text."""
         return _FIELD.sub(lambda field: str(fields.get(field[1], field[0])), self._templates[name])
 
+    def starting_with(self, prefixes: tuple[str, ...]) -> dict[str, str]:
+        return {name: text for name, text in self._templates.items() if name.startswith(prefixes)}
+
     def around(self, name: str, image: ImageRef, /, **fields: object) -> tuple[Part, ...]:
         """Fills a template that places its own `{image}`, and gives the image with the text on each side."""
         before, _, after = self._templates[name].partition("{image}")

@@ -4,7 +4,6 @@ import math
 from itertools import product
 
 from specvlm_cli.data.records import Box
-from specvlm_cli.methods.answer_reader.reader import extract
 from specvlm_cli.methods.self_prophetic_decoding import algorithm
 from specvlm_cli.methods.self_prophetic_decoding.episode import Episode
 from specvlm_cli.methods.self_prophetic_decoding.prophecy import Check, Prophecy
@@ -43,6 +42,7 @@ def _choose(episode: Episode, crops: list[View]) -> Calls[tuple[View, Check]]:
     )
     margins = [no.nll - yes.nll for yes, no in zip(likelihoods[::2], likelihoods[1::2], strict=True)]
     best, runner_up = (crops[index] for index in sorted(range(len(crops)), key=lambda i: -margins[i])[:2])
+    episode.turn["margin"] = max(margins)
     check = yield from algorithm.verify_grounding(episode, best.image)
     if check.label != "no":  # "closer" is what the next turn does anyway
         return best, check
@@ -50,6 +50,7 @@ def _choose(episode: Episode, crops: list[View]) -> Calls[tuple[View, Check]]:
     if second_check.label == "no":
         return best, check
     episode.turn["vetoed"].append(best.box)
+    episode.turn["margin"] = margins[crops.index(runner_up)]
     return runner_up, second_check
 
 
@@ -68,8 +69,10 @@ def _answer(episode: Episode, view: View, chat: Chat) -> Calls[None]:
     max_tokens = episode.options.answer_tokens or 1
     said, truncated = yield from _reply(episode, chat, prophecy, "quoted_answer_cue", max_tokens)
     episode.turn["text"] = f"{episode.turn['text']}\n{said.text.strip()}".strip()
-    answer = extract(said.text, truncated=truncated, options=episode.task.options).answer
-    episode.end("length" if truncated else "answer" if answer else "no-answer", answer)
+    if truncated:
+        episode.end("length")
+    else:
+        yield from episode.end_with_answer(said.text)
 
 
 def _reply(

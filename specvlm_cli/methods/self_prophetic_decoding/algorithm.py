@@ -13,8 +13,8 @@ from collections.abc import Sequence
 
 from specvlm_cli.data.images import ImageRef
 from specvlm_cli.data.records import ProphetToken
-from specvlm_cli.methods.answer_reader.reader import extract
 from specvlm_cli.methods.prompts import prompts_for
+from specvlm_cli.methods.reading import by_rules
 from specvlm_cli.methods.self_prophetic_decoding.episode import Episode
 from specvlm_cli.methods.self_prophetic_decoding.prophecy import Check, Prophecy
 from specvlm_cli.methods.self_prophetic_decoding.protocol import Protocol
@@ -47,7 +47,7 @@ def search(episode: Episode, protocol: Protocol) -> Calls[None]:
                 break
             C_i.relocate(crop, check)
 
-        if (observation := C_i.end(crop, i)) is None:
+        if (observation := (yield from C_i.end(crop, i))) is None:
             return
         H = (*H, assistant(*C_i.text.parts), observation)
         I_i = protocol.shown(crop) if crop else I_i
@@ -81,7 +81,7 @@ def prophesy_answer(episode: Episode, I_i: ImageRef) -> Calls[Prophecy | None]:
         return None
     Q = prompts_for(episode.prophet, episode.settings).text("prophet_answer", question=episode.task.question)
     O_i = yield from prophecy(episode, (user(I_i, Q),))
-    episode.trajectory["prophet_answer"] = extract(O_i.tokens.text, options=episode.task.options).answer
+    episode.trajectory["prophet_answer"] = by_rules(episode.task, O_i.tokens.text, episode.settings).answer
     return O_i.usable()
 
 

@@ -1,11 +1,13 @@
 """An episode is one search for one answer. It calls the search model, and keeps the record of the turns."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
-from specvlm_cli.data.records import Trajectory, Turn, total_usage
+from specvlm_cli.data.records import Response, Trajectory, Turn, total_usage
 from specvlm_cli.data.tasks import Task
 from specvlm_cli.methods.prompts import prompts_for
+from specvlm_cli.methods.reading import ask_reader, by_rules
 from specvlm_cli.requests import Calls, Chat, Generate, Part, Reply, Request, assistant, key_of
 from specvlm_cli.settings import Settings
 
@@ -21,6 +23,7 @@ class Episode:
         self.context_tokens = 0
         self.trajectory = Trajectory(turns=[], answer=None, stop="turns", usage=total_usage())
         self._sample = sample
+        self._last_logprobs: tuple[float, ...] = ()
 
     @property
     def turn(self) -> Turn:
@@ -31,6 +34,15 @@ class Episode:
 
     def end(self, stop: str, answer: str | None = None) -> None:
         self.trajectory["stop"], self.trajectory["answer"] = stop, answer
+
+    def end_with_answer(self, text: str) -> Calls[None]:
+        """Reads the answer in the text, whose end is the search model's last reply."""
+        answer = by_rules(self.task, text, self.settings).answer
+        reply = Response(model=self.model, text=text, answer=answer, usage=self.trajectory["usage"])
+        yield from ask_reader(self.task, [reply], self.settings)
+        self.trajectory["usage"] = reply["usage"]
+        self.trajectory["answer_probability"] = round(math.exp(sum(self._last_logprobs)), 4)
+        self.end("answer" if reply["answer"] else "no-answer", reply["answer"])
 
     def ask(self, *requests: Request) -> Calls[list[Any]]:
         results = yield requests
@@ -51,6 +63,7 @@ class Episode:
         )
         reply: Reply = (yield from self.ask(request))[0]
         self.context_tokens = reply.input_tokens + reply.output_tokens
+        self._last_logprobs = reply.logprobs
         return reply
 
 

@@ -7,6 +7,7 @@ from specvlm_cli.data.records import Search, Trajectory
 from specvlm_cli.data.tasks import Task
 from specvlm_cli.errors import ContextError
 from specvlm_cli.methods.answer_reader.votes import agreement
+from specvlm_cli.methods.review import flag_for_review
 from specvlm_cli.methods.self_prophetic_decoding.episode import Episode, prophet_of
 from specvlm_cli.requests import Calls
 from specvlm_cli.settings import Settings
@@ -15,7 +16,7 @@ Searcher = Callable[[Episode], Calls[None]]
 
 
 def prophesy(task: Task, settings: Settings, search: Searcher) -> Calls[None]:
-    """The first search gives the prediction. The others are for avg@K (§4), and the review flag is ours."""
+    """The first search gives the prediction. The others are for avg@K (§4)."""
     trajectories = []
     for sample in range(settings.samples):
         trajectories.append((yield from _search(Episode(task, settings, sample), search)))
@@ -31,7 +32,7 @@ def prophesy(task: Task, settings: Settings, search: Searcher) -> Calls[None]:
     task.record["search"] = record
     task.row["prediction"] = first["answer"] or ""
     task.record["agreement"] = agreement(first["answer"], voices)
-    task.record["needs_review"] = task.record["agreement"] < settings.review_below
+    flag_for_review(task.record, settings.review_below)
 
 
 def _search(episode: Episode, search: Searcher) -> Calls[Trajectory]:

@@ -2,7 +2,7 @@
 
 import re
 
-from specvlm_cli.methods.answer_reader.reader import after_thought, extract
+from specvlm_cli.methods.answer_reader.reader import after_thought
 from specvlm_cli.methods.self_prophetic_decoding.episode import Episode
 from specvlm_cli.methods.self_prophetic_decoding.prophecy import Check, Prophecy
 from specvlm_cli.methods.self_prophetic_decoding.protocol import BadRequest, Protocol, View
@@ -78,7 +78,7 @@ class SearchTurn:
         at = text.rfind("<", 0, text.rfind(str(self._protocol.request_in(text)))) if at < 0 else at
         self.text = self.text.up_to(at) + self.episode.prompts.text(f"relocate_{check.label}")
 
-    def end(self, crop: View | None, number: int) -> Message | None:
+    def end(self, crop: View | None, number: int) -> Calls[Message | None]:
         """Records the turn, and gives what the model is shown next. It is None where the search ends here."""
         episode, protocol, text = self.episode, self._protocol, self.text.text
         episode.turn["text"] = text
@@ -86,7 +86,7 @@ class SearchTurn:
             episode.turn["box"] = crop.box
         latest = [turn["text"] for turn in episode.trajectory["turns"][-REPEATED_TURNS:]]
         if crop is None and "error" not in episode.turn:
-            self._conclude(text)
+            yield from self._conclude(text)
         elif latest == [text] * REPEATED_TURNS:
             episode.end("repetition")
         elif episode.context_tokens >= protocol.max_context:
@@ -103,10 +103,10 @@ class SearchTurn:
             self._cut_off = reply.truncated
             self.text += reply.tokens
 
-    def _conclude(self, text: str) -> None:
+    def _conclude(self, text: str) -> Calls[None]:
         if self._cut_off:
             self.episode.end("repetition" if _REVERSED_TEXT_LOOPS.match(text[::-1]) else "length")
-            return
-        has_answer = self._protocol.answer_start in text
-        answer = extract(text, options=self.episode.task.options).answer if has_answer else None
-        self.episode.end("answer" if answer else "no-answer", answer)
+        elif self._protocol.answer_start in text or self.episode.settings.reader not in (None, "none"):
+            yield from self.episode.end_with_answer(text)
+        else:
+            self.episode.end("no-answer")

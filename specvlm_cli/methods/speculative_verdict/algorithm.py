@@ -14,6 +14,7 @@ from specvlm_cli.data.records import Candidate, Response, Verdict, total_usage
 from specvlm_cli.data.tasks import Task
 from specvlm_cli.methods.answer_reader.votes import agreement
 from specvlm_cli.methods.calls import direct_request, response, responses
+from specvlm_cli.methods.reading import ask_reader
 from specvlm_cli.methods.speculative_verdict import extensions, variants, verdict_prompt
 from specvlm_cli.methods.speculative_verdict.overflow import ask_within_context
 from specvlm_cli.requests import Calls, Chat, Score
@@ -77,7 +78,7 @@ def consensus_scores(ys: Sequence[Candidate], normalize: bool = True) -> list[fl
         peers = (j for j in y_i["nll"] if j != y_i["model"])
         return sum((relative_consensus(y_i["nll"][j], own[j]) for j in peers), 0.0)
 
-    return [None if y_i["answer"] is None else s(y_i) for y_i in ys]
+    return extensions.over_equal_peers(ys, [None if y_i["answer"] is None else s(y_i) for y_i in ys])
 
 
 def by_consensus(ys: Sequence[Candidate]) -> list[Candidate]:
@@ -123,4 +124,5 @@ def synthesize(task: Task, r: list[Response], settings: Settings) -> Calls[Verdi
     call = yield from verdict_prompt.synthesis(task, r, settings)
     yield from ask_within_context(call)
     y = cast(Verdict, response(task, call.whole, call.reply, settings))
+    yield from ask_reader(task, [y], settings)
     return verdict_prompt.noting_shortened(y, r, [call])

@@ -1,9 +1,29 @@
-"""Adds what the paper lacks: the early exit, a search as one more path, the fallback, and the review flag."""
+"""These are ours, not the paper's: unequal peers, the early exit, a search as a path, and the fallback."""
+
+from collections.abc import Sequence
+from statistics import fmean
 
 from specvlm_cli.data.records import Candidate, Response, Verdict
 from specvlm_cli.data.tasks import Task
 from specvlm_cli.methods.answer_reader.votes import agreement
+from specvlm_cli.methods.review import flag_for_review
 from specvlm_cli.settings import Settings
+
+
+def over_equal_peers(candidates: Sequence[Candidate], sums: list[float | None]) -> list[float | None]:
+    """A model that cannot score has one more peer than those that can, so its sum is scaled to their number.
+
+    A lone scorer has no peer at all. Nothing speaks for or against it, so it gets the others' mean.
+    """
+    peers = [len(each["nll"].keys() - {each["model"]}) for each in candidates]
+    fewest = min(filter(None, peers), default=0)
+    scaled = [
+        s if s is None or n in (0, fewest) else s * fewest / n for s, n in zip(sums, peers, strict=True)
+    ]
+    rated = [s for s, n in zip(scaled, peers, strict=True) if n and s is not None]
+    return [
+        fmean(rated) if rated and s is not None and not n else s for s, n in zip(scaled, peers, strict=True)
+    ]
 
 
 def is_unanimous(candidates: list[Candidate]) -> bool:
@@ -37,7 +57,7 @@ def record_prediction(
     record["verdict"] = verdict
     task.row["prediction"] = answer or ""
     record["agreement"] = agreement(answer, [each["answer"] for each in ranked or paths])
-    record["needs_review"] = record["agreement"] < settings.review_below or verdict["answer"] is None
+    flag_for_review(record, settings.review_below)
 
 
 def _top_answer(drafts: list[Response], ranked: list[Candidate]) -> Response | None:

@@ -347,12 +347,22 @@ def test_a_missing_key_is_named_but_a_pasted_one_is_not(server, variable, shown)
     assert KEY not in str(raised.value)
 
 
-def test_a_server_named_only_by_a_row_gets_no_secret(work, server, monkeypatch):
+@pytest.mark.parametrize("scheme", ["openai", "vllm"])
+def test_a_server_named_only_by_a_row_gets_nothing(work, server, scheme):
+    model = f"{scheme}:m@{server.url}"
+    rows = work.rows("Why?", specvlm={"candidates": [{"model": model, "answer": "1", "selected": True}]})
+
+    (row,) = work.run("draft", rows)
+
+    assert ("only the input names" in row["specvlm"]["error"]["message"], server.headers) == (True, [])
+
+
+def test_a_model_named_only_by_a_row_gets_no_secret(work, server, monkeypatch):
     scored = work.run("score", questions(work, 1), pool=[server.model])
     for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
         monkeypatch.setenv(f"OPENAI_{name}", KEY)
     monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", f"X-Token: {KEY}\nAuthorization: {KEY}")
-    (row,) = work.run("draft", scored)
+    (row,) = work.run("draft", scored, pool=[f"openai:other@{server.url}"])
     assert row["specvlm"]["drafts"][0]["model"] == server.model
     assert not any(KEY in str(headers) or "Authorization" in headers for headers in server.headers)
 
