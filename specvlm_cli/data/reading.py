@@ -6,7 +6,7 @@ import json
 import posixpath
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -29,7 +29,11 @@ _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 def read_tasks(
-    path: Path | None, settings: Settings, on_cut: Callable[[], None] = lambda: None
+    path: Path | None,
+    settings: Settings,
+    on_cut: Callable[[], None] = lambda: None,
+    *,
+    required: Sequence[str] = (),
 ) -> Iterator[Task]:
     """Reads the file, or stdin for no path or `-`. An unopenable file fails here, not at the first row."""
     if path is None or str(path) == "-":
