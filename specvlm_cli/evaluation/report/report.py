@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -11,6 +12,7 @@ from specvlm_cli.errors import RowError
 from specvlm_cli.evaluation import sentences, tables
 from specvlm_cli.evaluation.contenders import MAJORITY, PREDICTION
 from specvlm_cli.evaluation.grading import RIGHT, Grades
+from specvlm_cli.evaluation.report.chart import Chart
 from specvlm_cli.evaluation.results import Results
 
 THUMBNAIL_PIXELS = 400_000
@@ -41,7 +43,14 @@ class Report:
         }
         self._rows.append(row)
 
-    def write(self, results: Results, file: BinaryIO) -> None:
+    def write(
+        self,
+        file: BinaryIO,
+        run: dict[str, Any],
+        results: Results | None = None,
+        chart: Chart | None = None,
+        advice: Sequence[str] = (),
+    ) -> None:
         import jinja2
         import msgspec
 
@@ -51,15 +60,15 @@ class Report:
         # Unlike the standard encoder, this one writes NaN as null, which a browser can parse.
         environment.policies["json.dumps_function"] = lambda value, **_: msgspec.json.encode(value).decode()
         page = environment.get_template("report.html").stream(
-            headline=sentences.headline(results),
-            caveats=list(sentences.caveats(results)),
-            run=msgspec.json.format(msgspec.json.encode(results.run)).decode(),
-            scope=sentences.scope(results),
-            remarks=list(sentences.remarks(results)),
+            headline=sentences.headline(results) if results else "",
+            caveats=list(sentences.caveats(results)) if results else [],
+            run=msgspec.json.format(msgspec.json.encode(run)).decode(),
+            scope=sentences.scope(results) if results else "",
+            remarks=list(sentences.remarks(results)) if results else [],
             results=results,
-            comparison=tables.comparison(results),
-            methods=list(tables.method_labels(results)),
-            details=list(tables.details(results)),
+            comparison=results and tables.comparison(results),
+            methods=list(tables.method_labels(results)) if results else [],
+            details=list(tables.details(results)) if results else [],
             rows=self._rows,
             thumbnails=self._thumbnails,
         )
