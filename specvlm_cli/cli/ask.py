@@ -18,7 +18,8 @@ from specvlm_cli.settings import Settings
 def ask(
     settings: Settings,
     image: Annotated[str, typer.Argument(metavar="IMAGE", help="A file.")],
-    question: Annotated[str, typer.Argument(metavar="QUESTION")],
+    text: Annotated[str, typer.Argument(metavar="QUESTION")],
+    page: Annotated[str | None, typer.Option(metavar="N|find", help="The page of a PDF or TIFF.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the whole row instead.")] = False,
 ) -> None:
     """Answer one question, and show who said what."""
@@ -27,7 +28,11 @@ def ask(
     from specvlm_cli.evaluation.evaluation import predicting_stages
     from specvlm_cli.pipeline.pipeline import Pipeline
 
-    task = Task({"image": image, "question": question}, "ask", Path(settings.image_root or "").absolute())
+    task = Task(
+        {"image": image, "question": text, **({"page": page} if page else {})},
+        "ask",
+        Path(settings.image_root or "").absolute(),
+    )
     with Pipeline(settings, terminal.progress()) as pipeline:
         stages = predicting_stages(settings)
         pipeline.audit.check_settings([stage.name for stage in stages])
@@ -43,12 +48,14 @@ def ask(
     doubt = "  (needs review)" if record.get("needs_review") else ""
     out.text(f"Answer: {task.prediction or '(none)'}{doubt}", style="bold")
     out.text(record.get("review_reason", ""))
+    if "page" in record:
+        out.text(f"From page {record['page']}.")
     if "candidates" in record:
         out.table(("Model", "Answer", "Consensus", "Expert"), list(_pool_rows(record)), text_columns=2)
-    for speaker, text in _transcript(record):
+    for speaker, said in _transcript(record):
         out.gap()
         out.text(speaker, style="bold")
-        out.text(*text.splitlines())
+        out.text(*said.splitlines())
 
 
 def _pool_rows(record: Record) -> Iterator[tuple[str, ...]]:

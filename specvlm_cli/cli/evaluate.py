@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from specvlm_cli.cli.options import DryRun, Output, Source, Summary, with_settings
-from specvlm_cli.data.output import atomic_file, open_output
+from specvlm_cli.cli.options import DryRun, Output, ReportFile, Source, Summary, with_settings
+from specvlm_cli.data.output import atomic_file
 from specvlm_cli.data.records import Row
-from specvlm_cli.errors import UsageError
 from specvlm_cli.settings import Settings
 
 if TYPE_CHECKING:
@@ -40,16 +39,17 @@ def evaluate(
     sweep: Annotated[str | None, _option("OPTION=A,B", "Compare values of one setting.")] = None,
     baseline: Annotated[Path | None, _option("FILE", "Exit 3 on a significant drop from this run.")] = None,
     fail_under: Annotated[float | None, _option("X", "Exit 3 if the score, in 0..1, is lower.")] = None,
-    report: Annotated[Path | None, _option("FILE", "Write an offline HTML report.")] = None,
+    report: ReportFile = None,
     submission: Annotated[Path | None, _option("FILE", "Write InfographicVQA's or MathVista's.")] = None,
 ) -> None:
     """Run what is missing, then compare the prediction with each single model."""
     from specvlm_cli.cli.dry_run import show_plan
+    from specvlm_cli.cli.files import require_distinct
     from specvlm_cli.cli.running import input_tasks, running
     from specvlm_cli.evaluation.evaluation import Evaluation
 
     others = {"summary": summary, "report": report, "submission": submission}
-    _check_distinct([source, baseline, output], others)
+    require_distinct([source, baseline, output, *map(Path, settings.corrections)], others)
     evaluation = Evaluation(settings, by=by or (), sweep=sweep, baseline=baseline, fail_under=fail_under)
     if dry_run:
         show_plan(settings, lambda pipeline: evaluation.run(pipeline, input_tasks(source, None, settings)))
@@ -72,26 +72,19 @@ def evaluate(
 def _write_files(
     evaluation: "Evaluation", run: "Run", output: Path | None, report: Path | None, submission: Path | None
 ) -> "Results":
-    from specvlm_cli.evaluation.report import Report
+    from specvlm_cli.cli.files import writing
     from specvlm_cli.evaluation.submissions import Submission
 
-    page, entries = Report(), Submission()
+    entries = Submission()
     with ExitStack() as stack:
-        rows = stack.enter_context(open_output(output, run.is_spoilt)) if output else None
-        report_file = stack.enter_context(atomic_file(report, run.is_spoilt)) if report else None
         submission_file = stack.enter_context(atomic_file(submission, run.is_spoilt)) if submission else None
+        files = stack.enter_context(writing(run, output, report))
         tasks = _submittable(run.tasks) if submission else run.tasks
         for task, grades in evaluation.run(run.pipeline, tasks):
-            if rows:
-                rows.write(task.row)
-            if report_file:
-                page.add(task, grades)
+            files.add(task, grades)
             if submission_file:
                 entries.add(_entered(task))
-        run.end_of_rows()
-        results = evaluation.results()
-        if report_file:
-            page.write(results, report_file)
+        results = files.results = evaluation.results()
         if submission_file:
             submission_file.write(entries.to_json())
     return results
@@ -124,12 +117,3 @@ def _show(results: "Results", stderr: bool) -> None:
     if remarks := list(sentences.remarks(results)):
         out.gap()
         out.text(*remarks)
-
-
-def _check_distinct(row_files: list[Path | None], others: dict[str, Path | None]) -> None:
-    taken = {path.resolve() for path in row_files if path}
-    for flag, path in others.items():
-        if path and (path.is_file() or not path.exists()):
-            if path.resolve() in taken:
-                raise UsageError(f"--{flag} would write over {path}; give it another name")
-            taken.add(path.resolve())

@@ -13,10 +13,17 @@ from specvlm_cli.settings import Settings
 from specvlm_cli.settings.loading import load_settings
 
 Source = Annotated[
-    Path | None, typer.Argument(metavar="[FILE]", help="JSONL or a JSON array; stdin if - or absent.")
+    Path | None,
+    typer.Argument(metavar="[FILE]", help="JSONL, CSV, TSV, XLSX or a folder; stdin if - or absent."),
 ]
-Output = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write the rows here.")]
+Output = Annotated[
+    Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write JSONL, or a .csv or .xlsx table.")
+]
 Summary = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the run's figures here, as JSON.")]
+ReportFile = Annotated[
+    Path | None,
+    typer.Option("--report", metavar="FILE", help="Write an offline page for checking the answers."),
+]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would be fetched, computed and paid.")]
 
 _Config = Annotated[Path | None, typer.Option(metavar="FILE", help="Settings; by default ./specvlm.toml.")]
@@ -30,6 +37,7 @@ _PANELS = {
     "metric": "Grading",
     "quantize": "Running",
     "alone": "Grading",
+    "column": "Input",
 }
 
 Command = Callable[..., None]

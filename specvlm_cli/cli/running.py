@@ -58,13 +58,10 @@ def running(
     source: Path | None, output: Path | None, summary: Path | None, settings: Settings
 ) -> Iterator[Run]:
     """Opens the input and the pipeline. It ends with the summary, and with status 1 if a row failed."""
-    row_files = [path.resolve() for path in (source, output) if path]
-    if summary and not is_stream(summary) and summary.resolve() in row_files:
-        raise UsageError(f"--summary would write over {summary}; give it another name")
     piped = _may_block(source, sys.stdin.fileno) or _may_block(output, sys.stdout.fileno)
     with ExitStack() as stack:
         summary_file = stack.enter_context(atomic_file(summary)) if summary else None
-        can_reread = source and str(source) != "-" and source.is_file() and not is_stream(source)
+        can_reread = source and str(source) != "-" and (source.is_dir() or not is_stream(source))
         count_rows = partial(_count_rows, source, settings) if can_reread else None
         pipeline = Pipeline(settings, terminal.progress(), piped=piped, count_rows=count_rows)
         run = Run(stack.enter_context(pipeline))
@@ -78,6 +75,9 @@ def running(
         if run.was_cut_short or run.kept_files:
             kept = ", so the files of the earlier run stay as they were" * run.kept_files
             logger.error("%s%s", _CUT_SHORT if run.was_cut_short else "every row failed", kept)
+        if pipeline.corrections:
+            unmatched = [each.row for each in pipeline.corrections.unmatched()]
+            run.figures["corrections"] = {"applied": pipeline.corrections.applied, "unmatched": unmatched}
         if summary_file:
             figures = stats.summary() | {"run": describe_run(pipeline)} | run.figures
             summary_file.write(orjson.dumps(figures, option=orjson.OPT_INDENT_2) + b"\n")
@@ -94,6 +94,10 @@ def input_tasks(
     in_place = source and output and source.is_file() and output.is_file() and output.samefile(source)
     if in_place and (settings.limit is not None or settings.shard):
         raise UsageError("writing over the input with --limit or --shard would lose its other rows")
+    if in_place and output and output.suffix.lower() == ".xlsx":
+        raise UsageError(
+            f"writing over {output} would lose its other sheets and its formats; give -o another name"
+        )
     replaces_rows = output and not is_stream(output) and output.is_file() and output.stat().st_size
     if replaces_rows and not settings.shard and _may_block(source, sys.stdin.fileno):
         return _at_least_one(tasks, output)

@@ -1,6 +1,7 @@
 """Reads a row's fields as people and their tools write them."""
 
 import math
+import re
 import unicodedata
 from collections.abc import Mapping
 from itertools import pairwise
@@ -23,6 +24,15 @@ def normalized(row: Row) -> Row:
         if texts := _as_texts(name, fields.pop(name, None)):
             fields[name] = texts
     return fields
+
+
+def image_references(fields: Mapping[str, Any]) -> list[Any]:
+    """Gives a row's `image`, or else its `images`, which a sheet's cell separates with lines, ; or |."""
+    if not is_missing(image := fields.get("image")) or not (several := fields.get("images")):
+        return [image]
+    if isinstance(several, str) and not several.startswith("data:"):
+        return [name.strip() for name in re.split(r"[\n;|]", several) if name.strip()] or [None]
+    return several if isinstance(several, list) else [several]
 
 
 def _as_texts(name: str, value: Any) -> list[str]:

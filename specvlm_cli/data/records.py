@@ -92,8 +92,8 @@ class Made(TypedDict, total=False):
     """What a record was made for and with."""
 
     version: str
-    question: str  # this and the image are digests
-    image: str
+    question: str  # a digest
+    image: str  # the row's `Task.image_id`
     models: dict[str, str]  # each one's commit, dtype and engine
     stages: dict[str, dict[str, Any]]  # the settings that were not the defaults
 
@@ -101,6 +101,9 @@ class Made(TypedDict, total=False):
 class Record(TypedDict, total=False):
     format: int
     image: str
+    images: list[str]  # in its place, for a row with several
+    page: int
+    columns: dict[str, str]  # by field, the column that --column copied it from
     candidates: list[Candidate]
     drafts: list[Response]
     verdict: Verdict
@@ -108,6 +111,8 @@ class Record(TypedDict, total=False):
     agreement: float
     needs_review: bool
     review_reason: str
+    confidence: float
+    correction: str
     reading: Response  # of a saved prediction, with --read-predictions
     made: Made
     baselines: dict[str, Response]

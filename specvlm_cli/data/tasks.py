@@ -1,21 +1,26 @@
 """A task is a row on its way through the stages."""
 
+import hashlib
 import os
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import msgspec
 
+from specvlm_cli.data import pages
 from specvlm_cli.data.benchmarks import pose
-from specvlm_cli.data.fields import as_text, is_missing, normalized
+from specvlm_cli.data.fields import as_text, image_references, is_missing, normalized
 from specvlm_cli.data.images import ImageRef
+from specvlm_cli.data.images.source import Source
 from specvlm_cli.data.paths import image_path
 from specvlm_cli.data.records import FORMAT, Failure, Record, Row
 from specvlm_cli.errors import RowError
 
 MAX_QUESTION_CHARS = 200_000
+MAX_IMAGES = 64
+ID_CHARS = 16
 
 
 class Task:
@@ -36,7 +41,6 @@ class Task:
         except RowError as error:
             if not self.failed:
                 self.fail("input", error)
-        self.recorded_image = self.record.get("image", "")
         self.root_is_chosen = False  # by --image-root, which then outranks the recorded path
         self.forgotten: set[str] = set()  # the stages whose work was dropped from its record
 
@@ -86,21 +90,68 @@ class Task:
         return self.record["reading"]["answer"] or "" if "reading" in self.record else self.prediction
 
     @property
-    def has_data_url(self) -> bool:
-        return isinstance(reference := self.fields.get("image"), str) and reference.startswith("data:")
-
-    def image_path(self) -> Path:
-        reference = self.fields.get("image")
-        recorded = "" if self.root_is_chosen and reference else self.record.get("image", "")
-        return image_path(reference, self.root, recorded)
+    def has_found_image(self) -> bool:
+        """Tells whether `images` can be used without writing a guess at a path into the record."""
+        return "image" in self.record or "images" in self.record or _is_data_url(self.fields.get("image"))
 
     @cached_property
+    def paths(self) -> list[Path | None]:
+        """Gives where each of the row's images lies, or None for a data URL."""
+        references = image_references(self.fields)
+        if len(references) > MAX_IMAGES:
+            raise RowError(f"the row has {len(references)} images, and the limit is {MAX_IMAGES}")
+        recorded = self.record.get("images") or [self.record.get("image", "")]
+        if len(recorded) != len(references) or (self.root_is_chosen and references[0]):
+            recorded = [""] * len(references)
+        return [
+            None if _is_data_url(reference) else image_path(reference, self.root, earlier)
+            for reference, earlier in zip(references, recorded, strict=True)
+        ]
+
+    @cached_property
+    def files(self) -> list[Source]:
+        pairs = zip(self.paths, image_references(self.fields), strict=True)
+        return [Source.from_file(path) if path else ImageRef.from_data_url(url).source for path, url in pairs]
+
+    @cached_property
+    def image_id(self) -> str:
+        """Names what the row shows by content, so it outlasts renaming. A page counts only if it is given."""
+        page = self.page if isinstance(self.page, int) else None
+        if len(self.files) == 1 and page in (None, 1):
+            return self.files[0].digest[:ID_CHARS]
+        return hashlib.sha256(f"{[file.digest for file in self.files]} {page}".encode()).hexdigest()[
+            :ID_CHARS
+        ]
+
+    @cached_property
+    def page(self) -> int | Literal["find"] | None:
+        if any(file.format for file in self.files):
+            return pages.wanted_page(self.fields)
+        pages.note_unused_page(self.fields)
+        return None
+
+    @cached_property
+    def images(self) -> list[ImageRef]:
+        """Gives what the models see, and records where it was found."""
+        found = [os.fsencode(path).decode(errors="backslashreplace") if path else "" for path in self.paths]
+        if len(found) > 1:
+            self.record["images"] = found
+        elif found[0]:
+            self.record["image"] = found[0]
+        number = self.record.get("page") if self.page == pages.FIND else self.page
+        if self.page == pages.FIND and (number is None or len(found) > 1):
+            raise RowError('"page": "find" takes one file and a question; give the page\'s number')
+        assert not isinstance(number, str)
+        shown = [pages.page_of(file, number) if file.format else file for file in self.files]
+        if number or any(each.page for each in shown):
+            self.record["page"] = number or 1
+        return [ImageRef(each) for each in shown]
+
+    @property
     def image(self) -> ImageRef:
-        if self.has_data_url:
-            return ImageRef.from_data_url(self.fields["image"])
-        path = self.image_path()
-        self.record["image"] = os.fsencode(path).decode(errors="backslashreplace")
-        return ImageRef.from_file(path)
+        if len(self.images) > 1:
+            raise RowError('a search zooms into one image, so it takes no "images"; use verdict for this row')
+        return self.images[0]
 
     def _adopt_record(self, record: Any) -> None:
         if is_missing(record):
@@ -126,6 +177,10 @@ class Task:
         self.failed = True
         message = _legible(f"{self.origin}: {error}")
         self.record["error"] = Failure(stage="input", message=message, text=_legible(text))
+
+
+def _is_data_url(reference: object) -> bool:
+    return isinstance(reference, str) and reference.startswith("data:")
 
 
 def _legible(text: str) -> str:

@@ -111,10 +111,8 @@ def _lacking(task: Task, settings: Settings) -> list[_Baseline]:
 def _is_due(task: Task, settings: Settings) -> bool:
     if not task.fields.get("answers"):
         return False
-    # Looking for an image that no stage has found would write a guess at its path into the row.
-    is_found = "image" in task.record or task.has_data_url
     return bool(settings.also) or (
-        is_found and not task.record.keys().isdisjoint(("candidates", "verdict", "search"))
+        task.has_found_image and not task.record.keys().isdisjoint(("candidates", "verdict", "search"))
     )
 
 

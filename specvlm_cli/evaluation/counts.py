@@ -69,6 +69,7 @@ class Counts:
     failed_graded: int = 0
     needs_review: int = 0
     unclear: int = 0
+    corrected: int = 0  # rows whose reference is a correction
     scorers: Counter[str] = field(default_factory=Counter)
     in_pool: Counter[str] = field(default_factory=Counter)
     selected: Counter[str] = field(default_factory=Counter)

@@ -99,13 +99,20 @@ class Evaluation:
             if number == 0:
                 self._check_fields(window)
             for task in window:
-                pipeline.audit.check_row(task, names, always_runs=None)
+                pipeline.admit(task, names, always_runs=None)
+                if (
+                    settings.corrections_as_answers
+                    and "correction" in task.record
+                    and not task.fields.get("answers")
+                ):
+                    task.fields["answers"] = [task.record["correction"]]
+                    self._counts.corrected += 1
                 task.record.pop("reading", None)
             graded = self._grade_window(pipeline, window)
             for task in pipeline.finish(window):
                 self._record(task, graded.get(task))
                 yield Graded(task, graded.get(task))
-        pipeline.audit.finish()
+        pipeline.end()
         self._check_grading_settings(pipeline)
 
     def results(self) -> results.Results:
@@ -175,7 +182,7 @@ class Evaluation:
             task for task in window if searching and task.forgotten == {"prophesy"} and task not in done
         }
         stages = [stage.unless((done | searched).__contains__) for stage in self._predicting(settings)]
-        stages += [stage.only(list(searched)) for stage in searching]
+        stages += [stage.unless(lambda task: task not in searched) for stage in searching]
         try:
             pipeline.apply(
                 [*stages, READ, baselines_stage(pipeline.runner, self._ask_rivals), grade], window, settings

@@ -44,7 +44,7 @@ class GradeTable:
 
     def add(self, task: Task, grades: Grades) -> None:
         row = len(self)
-        image = task.record.get("image") or task.fields.get("image")
+        image = task.record.get("image") or task.fields.get("image") or task.fields.get("images")
         self._images.append(hash(str(image)) if image else row)
         self._add_to_groups(task, row)
         if task.failed:

@@ -82,6 +82,7 @@ class LastRun:
 def _keys(task: Task) -> Iterator[int]:
     """Yields keys, strictest first. Ids and image paths may change, but a new question is a new row."""
     id_, question, image = (task.fields.get(name) for name in ("id", "question", "image"))
+    image = (image or task.fields.get("images")) and (image or task.fields["images"], task.fields.get("page"))
     yield hash((str(id_), question, str(image)))
     if question and image:
         yield hash((None, question, str(image)))

@@ -104,6 +104,11 @@ def scope(results: Results) -> str:
         failed = counts.failed - counts.failed_graded
         among = f" ({failed:,} failed)" if failed else ""
         parts.append(f"Not graded: {counted(ungraded, 'row')} without answers{among}.")
+    if counts.corrected:
+        parts.append(
+            f"The reference of {counted(counts.corrected, 'row')} is a correction; if only flagged rows were "
+            "reviewed, those are harder than the rest."
+        )
     if counts.unclear:
         parts.append(f"The judge gave no ruling on {counted(counts.unclear, 'answer')}, counted as wrong.")
     return " ".join(parts)

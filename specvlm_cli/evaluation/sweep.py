@@ -15,6 +15,7 @@ _FIXED = frozenset(
     {"preset", "cache", "device", "device_memory", "batch_size", "concurrency", "window", "trust_remote_code"}
     | {"refresh", "max_cost", "models", "limit", "shard", "image_root", "also"}
     | {"feature_cache", "hub_kernels", "redo", "alone", "read_predictions", "origins"}
+    | {"column", "sheet", "question", "questions", "corrections", "corrections_as_answers"}
 )
 
 
@@ -51,7 +52,12 @@ def parse_sweep(text: str, settings: Settings) -> Sweep:
 
 def unanswered(task: Task) -> Task:
     """Copies the task without the stages' work, since a stage skips the rows that hold its output."""
-    inputs = ("image", "search") if "verdict" in task.record else ("image",)  # a verdict may read a search
+    inputs = [
+        "image",
+        "images",
+        "page",
+        *["search"] * ("verdict" in task.record),
+    ]  # a verdict may read a search
     found = {name: value for name, value in task.record.items() if name in inputs}
     row = {name: value for name, value in task.fields.items() if name.strip().lower() != "prediction"}
     twin = Task(row | {"specvlm": found}, task.origin, task.root, task.size)

@@ -18,7 +18,7 @@ def direct_request(
 ) -> Generate:
     """Puts the question to one model, for a short answer or for its reasoning."""
     prompts = prompts_for(model, settings)
-    chat = (user(task.image, prompts.text(purpose, question=task.question)),)
+    chat = (user(*task.images, prompts.text(purpose, question=task.question)),)
     return generation(model, chat, purpose, settings, start=prompts.text(f"{purpose}_start"))
 
 

@@ -4,7 +4,11 @@ from specvlm_cli.data.records import Record, Search
 
 
 def flag_for_review(record: Record, below: float) -> None:
-    reason = _of_verdict(record, below) if "verdict" in record else _of_search(record, below)
+    reason = (
+        None
+        if "correction" in record
+        else (_of_verdict if "verdict" in record else _of_search)(record, below)
+    )
     record["needs_review"] = reason is not None
     record.pop("review_reason", None)
     if reason:

@@ -43,7 +43,11 @@ class Audit:
             self._warn(f"rows whose {part} has changed since their record was made are answered again")
             for stage in OUTDATES:
                 forget(task, stage)
-            task.record.pop("made", None)
+            if task.record.get("correction"):
+                self._warn(f"a correction in a row whose {part} has changed is dropped")
+                task.row.pop("final_answer", None)
+            for name in ("made", "page", "correction"):
+                task.record.pop(name, None)  # type: ignore[misc]
             return
         self.models |= task.record.get("made", {}).get("models", {})
         dropped = set(OUTDATES.get(always_runs or "", ()))

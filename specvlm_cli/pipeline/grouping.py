@@ -11,14 +11,14 @@ from specvlm_cli.requests.backend import Backend
 FILL = 0.95  # the sizes are estimates
 
 
-def _by_image(tasks: Sequence[Task]) -> dict[ImageRef | None, list[Task]]:
-    """Groups the rows by image. Those with no usable image are under None, and fail in their turn."""
-    shared: dict[ImageRef | None, list[Task]] = defaultdict(list)
+def _by_image(tasks: Sequence[Task]) -> dict[tuple[ImageRef, ...], list[Task]]:
+    """Groups the rows by image. Those with no usable image are under no image, and fail in their turn."""
+    shared: dict[tuple[ImageRef, ...], list[Task]] = defaultdict(list)
     for task in tasks:
         try:
-            shared[task.image].append(task)
+            shared[tuple(task.images)].append(task)
         except RowError:
-            shared[None].append(task)
+            shared[()].append(task)
     return shared
 
 
@@ -29,8 +29,8 @@ def feature_groups(rows: list[Task], backends: Sequence[Backend], limit: float) 
     groups: list[list[Task]] = [[]]
     unkept: list[Task] = []
     room = FILL * limit
-    for image, tasks in _by_image(rows).items():
-        size = sum(backend.feature_bytes(image) for backend in backends) if image else 0
+    for images, tasks in _by_image(rows).items():
+        size = sum(backend.feature_bytes(image) for backend in backends for image in images)
         if size > FILL * limit:
             unkept += tasks
             continue

@@ -4,9 +4,11 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Self
 
+from specvlm_cli.data.corrections import Corrections
 from specvlm_cli.data.tasks import Task
 from specvlm_cli.errors import UsageError
 from specvlm_cli.methods.prompts import check_prompts
+from specvlm_cli.methods.review import flag_for_review
 from specvlm_cli.pipeline.audit import Audit
 from specvlm_cli.pipeline.planning import Planner, run_first
 from specvlm_cli.pipeline.stages import Stage
@@ -47,6 +49,7 @@ class Pipeline:
         self.stats = RunStats()
         self._piped = piped
         self.audit = Audit(settings)
+        self.corrections = Corrections(settings)
         self.device_manager = DeviceManager()
         self.store = Store(settings.cache, settings.feature_cache * 2**30)
         models = Models(Resources(settings, self.store, self.device_manager, self.stats))
@@ -66,10 +69,30 @@ class Pipeline:
         self.audit.check_settings(names)
         for window in self.windows(tasks):
             for task in window:
-                self.audit.check_row(task, names, always_runs=names[-1])
+                self.admit(task, names, always_runs=names[-1])
             self.apply(stages, window)
             yield from self.finish(window)
+        self.end()
+
+    def admit(self, task: Task, may_run: Sequence[str], always_runs: str | None) -> None:
+        self.audit.check_row(task, may_run, always_runs)
+        self.corrections.apply(task)
+
+    def end(self) -> None:
+        """Reports the settings and the corrections that were not used."""
         self.audit.finish()
+        if unmatched := list(self.corrections.unmatched()):
+            part = " in this part of the rows" * (
+                self.settings.limit is not None or bool(self.settings.shard)
+            )
+            logger.warning("corrections that match no image and question%s: %d", part, len(unmatched))
+        for each in unmatched[:ERRORS_SHOWN]:
+            logger.warning(
+                "%s: no row matches the correction %.60r to %.80r",
+                each.origin,
+                each.text,
+                each.row["question"],
+            )
 
     def windows(self, tasks: Iterable[Task]) -> Iterator[list[Task]]:
         window: list[Task] = []
@@ -105,6 +128,7 @@ class Pipeline:
         for task in window:
             record = task.record
             self.stats.rows += 1
+            self._settle(task)
             if failure := record.get("error"):
                 self.stats.errors += 1
                 if self.stats.errors <= ERRORS_SHOWN:
@@ -114,6 +138,14 @@ class Pipeline:
                 self.stats.truncated += sum(bool(reply and reply.get("truncated")) for reply in replies)
                 self.stats.truncated += "search" in record and record["search"].get("stop") == "length"
         return window
+
+    def _settle(self, task: Task) -> None:
+        """Gives a row its final answer, where corrections are in use."""
+        correction = task.record.get("correction")
+        if correction and "needs_review" in task.record:
+            flag_for_review(task.record, self.settings.review_below)
+        if correction or (self.settings.corrections and task.prediction is not None):
+            task.row["final_answer"] = correction or task.prediction
 
     def _as_far_as_cached(
         self, stages: Sequence[Stage], window: list[Task], settings: Settings

@@ -119,6 +119,6 @@ def _sample(tasks: list[Task]) -> list[Task]:
     """Picks all rows of some images, since rows that share an image share most of their work."""
     by_image: dict[str, list[Task]] = defaultdict(list)
     for task in tasks:
-        by_image[str(task.fields.get("image"))].append(task)
+        by_image[str([task.fields.get(name) for name in ("image", "images", "page")])].append(task)
     spread = list(by_image.values())[:: -(-len(by_image) // SAMPLED_IMAGES)]
     return [task for rows in spread for task in rows][:SAMPLED_ROWS]

@@ -1,6 +1,5 @@
 """Notes in each record what it was made for and with, and tells where that differs from today's run."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
@@ -9,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from specvlm_cli.data.images import ImageRef
+from specvlm_cli.data.images.source import Source
 from specvlm_cli.data.records import Made, Record
 from specvlm_cli.data.tasks import Task
 from specvlm_cli.errors import RowError
@@ -62,8 +61,8 @@ def stamp(stage: str, tasks: Sequence[Task], settings: Settings, backends: Seque
             by_models[used] = changed | _digests(stage, used, settings)
         made = task.record.setdefault("made", Made())
         made["version"], made["question"] = version(), _question_digest(task)
-        if "image" in vars(task):  # some stage has looked at it
-            made["image"] = task.image.source.digest[:DIGEST_CHARS]
+        if "images" in vars(task):  # some stage has looked at it
+            made["image"] = task.image_id
         made["models"] = made.get("models", {}) | {model: models[model] for model in used if model in models}
         made["stages"] = made.get("stages", {}) | {stage: by_models[used]}
 
@@ -74,11 +73,10 @@ def changed_input(task: Task) -> str | None:
     if task.fields.get("question") and made.get("question") not in (None, _question_digest(task)):
         return "question"
     with suppress(RowError):  # an image that is gone contradicts nothing
-        earlier = made.get("image")
-        if not earlier and task.recorded_image and task.image_path() != Path(task.recorded_image):
-            earlier = ImageRef.from_file(Path(task.recorded_image)).source.digest
-        is_there = earlier and (task.has_data_url or os.path.exists(task.image_path()))  # noqa: PTH110
-        if earlier and is_there and not task.image.source.digest.startswith(earlier):
+        earlier, path = made.get("image"), task.record.get("image")
+        if not earlier and path and task.paths != [Path(path)]:  # version 0.1 recorded only the path
+            earlier = Source.from_file(Path(path)).digest
+        if earlier and not earlier.startswith(task.image_id):
             return "image"
     return None
 

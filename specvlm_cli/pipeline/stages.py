@@ -1,16 +1,19 @@
 """Defines the stages: which rows each applies to, which models it needs, and which commands run it."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from typing import Any
 
 from specvlm_cli.backends.registry import backend_type
+from specvlm_cli.data.pages import FIND
 from specvlm_cli.data.tasks import Task
-from specvlm_cli.errors import UsageError
+from specvlm_cli.errors import RowError, UsageError
 from specvlm_cli.methods import search_protocols
 from specvlm_cli.methods.calls import direct_request
+from specvlm_cli.methods.page_finding import find_page
 from specvlm_cli.methods.self_prophetic_decoding.episode import prophet_of
 from specvlm_cli.methods.self_prophetic_decoding.samples import prophesy
 from specvlm_cli.methods.speculative_verdict import algorithm
@@ -133,8 +136,20 @@ def _has_drafts(task: Task) -> bool:
     return bool(task.record.get("drafts"))  # an early exit leaves none
 
 
-_score = partial(algorithm.score, can_score=lambda model: backend_type(model).can_score)
-SCORE = _stage("score", _score, _pool_needs)
+def _can_score(model: str) -> bool:
+    return backend_type(model).can_score
+
+
+def _lacks_page(task: Task, _: Settings) -> bool:
+    with suppress(RowError):  # the row fails in the next stage
+        is_wanted = str(task.fields.get("page")).strip().lower() == FIND and "page" not in task.record
+        return is_wanted and len(task.files) == 1 and task.page == FIND
+    return False
+
+
+# Its model is needed only for some files, so it is checked when a call is missing.
+PAGE = Stage("page", partial(find_page, can_score=_can_score), lambda *_: iter(()), _lacks_page, lambda _: 64)
+SCORE = _stage("score", partial(algorithm.score, can_score=_can_score), _pool_needs)
 DRAFT = _stage("draft", algorithm.draft, _expert_needs, likely_calls=_one_draft)
 VERDICT = _stage("verdict", algorithm.verdict, _verdict_needs)
 PROPHESY = _stage(
@@ -148,12 +163,13 @@ PROPHESY = _stage(
 
 # A command always runs its own stage, and an earlier one only for the rows that lack it.
 COMMANDS: dict[str, tuple[Stage, ...]] = {
-    "score": (SCORE,),
-    "draft": (SCORE.unless(lambda task: "candidates" in task.record), DRAFT),
+    "score": (PAGE, SCORE),
+    "draft": (PAGE, SCORE.unless(lambda task: "candidates" in task.record), DRAFT),
     "verdict": (
+        PAGE,
         SCORE.unless(lambda task: "candidates" in task.record or _has_drafts(task)),
         DRAFT.unless(_has_drafts),
         VERDICT,
     ),
-    "prophesy": (PROPHESY,),
+    "prophesy": (PAGE, PROPHESY),
 }

@@ -152,6 +152,23 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     alone: Annotated[bool, doc("Also ask the verdict and search models alone, where that is free.")] = True
     read_predictions: Annotated[bool, doc("Read the answer out of each saved prediction first.")] = False
 
+    corrections_as_answers: Annotated[bool, doc("Grade rows that have no answers by their corrections.")] = (
+        False
+    )
+
+    # Input, too
+    column: Annotated[
+        tuple[str, ...], doc("Take a field from this column; repeat it.", metavar="FIELD=HEADER")
+    ] = ()
+    sheet: Annotated[str | None, doc("The workbook's sheet; by default the first.", metavar="NAME")] = None
+    question: Annotated[
+        tuple[str, ...], doc("Ask this of every image in a folder; repeat it.", metavar="TEXT")
+    ] = ()
+    questions: Annotated[str | None, doc("The same, for each line of a text file.", metavar="FILE")] = None
+    corrections: Annotated[
+        tuple[str, ...], doc("A sheet or a report's saved file; repeat it.", metavar="FILE")
+    ] = ()
+
     # Not a setting: where `load_settings` found each, as flag, file (or variable), preset or default.
     origins: dict[str, str] = {}
 

@@ -21,7 +21,10 @@ _ACTS_IN = {
     for own in OF_STAGE.values()
     for name in own
 }
-_ACTS_IN |= {name: {"grade"} for name in ("judge", "method", "also", "alone", "read_predictions")}
+_ACTS_IN |= {
+    name: {"grade"}
+    for name in ("judge", "method", "also", "alone", "read_predictions", "corrections_as_answers")
+}
 _ACTS_IN |= {"review_below": {"verdict", "prophesy"}, "reader": {*OF_STAGE, "read"}}
 _ACTS_IN["draft_tokens"] |= {"score", "baselines"}
 _SERVED = ("openai:", "vllm:")
@@ -56,6 +59,7 @@ _CONDITIONS: list[tuple[str, Callable[[Settings], object], str]] = [
         _any_model(lambda _, own: not own.max_new_tokens),
         "max_new_tokens is set for every model",
     ),
+    ("corrections_as_answers", lambda s: s.corrections, "no --corrections are given"),
     ("max_cost", _any_model(lambda _, own: own.input_price or own.output_price), "no model has a price"),
     (
         "device device_memory dtype quantize engine feature_cache hub_kernels trust_remote_code",

@@ -19,9 +19,10 @@ PRESETS = Path(__file__).parent / "presets"
 
 Layer = dict[str, Any]
 
-_PATHS = ("cache", "prompts", "image_root", "layout_pages")
+_PATHS = ("cache", "prompts", "image_root", "layout_pages", "questions")
 _MODELS = ("pool", "verdict", "search")
-_LISTS = ("pool", "refresh", "also")
+_LISTS = ("pool", "refresh", "also")  # a variable may hold several
+_REPEATABLE = (*_LISTS, "column", "question", "corrections")
 # A table that excepts its model from one of these still does so under the general setting.
 _EXCEPTIONS = (("engine", "transformers"), ("quantize", "none"))
 
@@ -124,6 +125,8 @@ def _file_layer(config: str | Path | None) -> Layer:
         return str(path.absolute().parent / os.path.expanduser(name))  # noqa: PTH111 (Path's own may raise)
 
     layer |= {name: located(layer[name]) for name in _PATHS if name in layer}
+    if "corrections" in layer:
+        layer["corrections"] = [located(name) for name in layer["corrections"]]
     if os.sep in layer.get("vllm_command", ""):
         layer["vllm_command"] = located(layer["vllm_command"])
     for table in layer.get("models", {}).values():
@@ -144,10 +147,10 @@ def _environment_layer() -> Layer:
 def _checked(layer: Layer, origin: str) -> Layer:
     layer = _known_keys(layer, Settings.__struct_fields__, origin)
     for name, value in layer.items():
-        if isinstance(value, Path):
-            layer[name] = str(value)
-        elif name in _LISTS and isinstance(value, str):
-            layer[name] = [value]
+        if isinstance(value, str | Path):
+            layer[name] = [str(value)] if name in _REPEATABLE else str(value)
+        elif name in _REPEATABLE and isinstance(value, list | tuple):
+            layer[name] = [str(each) if isinstance(each, Path) else each for each in value]
         elif name == "models" and isinstance(value, dict):
             layer[name] = {
                 model: _known_keys(table, ModelSettings.__struct_fields__, f"{origin}, model {model}")

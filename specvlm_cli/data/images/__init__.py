@@ -1,7 +1,6 @@
 """Treats images as values, which are named by their content and decoded only when a model must see them."""
 
 import base64
-import hashlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
@@ -35,7 +34,7 @@ class ImageRef(Struct, frozen=True):
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
-        return cls(Source(content, hashlib.sha256(content).hexdigest()))
+        return cls(Source.from_bytes(content))
 
     @classmethod
     def from_data_url(cls, url: str) -> Self:

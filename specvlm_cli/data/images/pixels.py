@@ -40,7 +40,9 @@ def resized(bitmap: Image.Image, size: Size, filter: str) -> Image.Image:
 
 def plain_jpeg(source: Source) -> bytes | None:
     """Gives the file's own bytes, if it is a JPEG that every decoder turns into the same pixels."""
-    with _opened(source.content) as bitmap:
+    if source.format:
+        return None
+    with _opened(source) as bitmap:
         is_plain = bitmap.format == "JPEG" and bitmap.mode in ("RGB", "L")
         if not is_plain or _may_be_turned(bitmap):
             return None
@@ -51,8 +53,10 @@ def plain_jpeg(source: Source) -> bytes | None:
 
 def jpeg_bytes(source: Source) -> int | None:
     """Gives the size of the file, if it is a JPEG."""
+    if source.format:
+        return None
     content = source.content
-    with _opened(content) as bitmap:
+    with _opened(source) as bitmap:
         if bitmap.format not in ("JPEG", "MPO"):
             return None
         return content.stat().st_size if isinstance(content, Path) else len(content)
@@ -66,10 +70,19 @@ def within_area(bitmap: Image.Image, pixels: int) -> Image.Image:
 
 
 def header_size(source: Source) -> Size:
+    if source.stated_size is None and source.format == "pdf":
+        from specvlm_cli.data.images import pdf
+
+        source.stated_size = pdf.page_size(source)
     if source.stated_size is None:
-        with _opened(source.content) as bitmap:
+        with _opened(source) as bitmap:
             source.stated_size = bitmap.size
     return source.stated_size
+
+
+def frame_count(source: Source) -> int:
+    with _opened(source) as bitmap:
+        return int(getattr(bitmap, "n_frames", 1))
 
 
 def original(source: Source) -> Image.Image:
@@ -88,7 +101,20 @@ def original(source: Source) -> Image.Image:
 
 def decode(source: Source, pixels: int | None = None) -> Image.Image:
     """Decodes the image. With `pixels`, it may come out smaller, but with at least that many."""
-    with _opened(source.content) as bitmap:
+    if source.format == "pdf":
+        from specvlm_cli.data.images import pdf
+
+        upright = pdf.render(source)
+    else:
+        upright = _decode_bitmap(source, pixels)
+    # Results are cached under the digest, so other pixels would spoil them for good.
+    if isinstance(source.content, Path) and Source.from_file(source.content) != source.file:
+        raise RowError(f"image {source.content} changed during the run; run again")
+    return upright
+
+
+def _decode_bitmap(source: Source, pixels: int | None) -> Image.Image:
+    with _opened(source) as bitmap:
         if pixels:
             scale = math.sqrt(pixels / (bitmap.width * bitmap.height))
             bitmap.draft(None, (math.ceil(bitmap.width * scale), math.ceil(bitmap.height * scale)))
@@ -97,21 +123,22 @@ def decode(source: Source, pixels: int | None = None) -> Image.Image:
             ImageOps.exif_transpose(bitmap, in_place=True)
         upright = _opaque_rgb(bitmap)
     upright.info.clear()  # or a colour profile or an orientation would be saved with the new pixels
-    # Results are cached under the digest, so other pixels would spoil them for good.
-    if isinstance(source.content, Path) and Source.from_file(source.content) != source:
-        raise RowError(f"image {source.content} changed during the run; run again")
     return upright
 
 
 @contextmanager
-def _opened(source: Path | bytes) -> Iterator[Image.Image]:
-    name = f"image {source}" if isinstance(source, Path) else "the image in the data URL"
+def _opened(source: Source) -> Iterator[Image.Image]:
+    content = source.content
+    name = f"image {content}" if isinstance(content, Path) else "the image in the data URL"
     # EPS is a program, which Pillow would hand to Ghostscript.
     Image.init()
     formats = [format for format in Image.ID if format != "EPS"]
-    file = source if isinstance(source, Path) else io.BytesIO(source)
+    file = content if isinstance(content, Path) else io.BytesIO(content)
     try:
         with Image.open(file, formats=formats) as bitmap:
+            if source.page:
+                bitmap.seek(source.page - 1)
+                Image._decompression_bomb_check(bitmap.size)  # opening checks only the first page
             yield bitmap
     except Image.DecompressionBombError as error:
         raise RowError(f"{name} is over the limit of {MAX_PIXELS:,} pixels; scale it down") from error

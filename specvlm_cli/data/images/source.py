@@ -4,21 +4,25 @@ import hashlib
 import stat
 from functools import lru_cache
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from specvlm_cli.errors import RowError
 
 MAX_FILE_BYTES = 1 << 30
+RENDER_VERSION = 1  # of a page's pixels; raise it when they change, and the calls on pages are made again
 
 Size = tuple[int, int]
+PagedFormat = Literal["pdf", "tiff"] | None
 
 
 class Source:
     """Two sources with the same bytes are equal, wherever they lie."""
 
-    def __init__(self, content: Path | bytes, digest: str) -> None:
+    def __init__(self, content: Path | bytes, digest: str, format: PagedFormat = None) -> None:
         self.content = content
         self.digest = digest
+        self.format = format
+        self.file, self.page = self, 0  # a page has its whole file here, and a number from 1
         self.stated_size: Size | None = None  # once its header has been read
 
     @classmethod
@@ -29,9 +33,22 @@ class Source:
                 raise RowError(f"image {path} is not a file")
             if status.st_size > MAX_FILE_BYTES:
                 raise RowError(f"image {path} is over the limit of {MAX_FILE_BYTES >> 30} GiB")
-            return cls(path, _digest(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+            return cls(path, *_digest(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
         except OSError as error:
             raise RowError(f"cannot read image {path}: {error.strerror}") from error
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> Self:
+        return cls(content, hashlib.sha256(content).hexdigest(), _paged_format(content[:1024]))
+
+    def at_page(self, number: int) -> "Source":
+        """A page is named by its file's content, so nothing is rendered to look it up in the cache."""
+        if self.format == "tiff" and number == 1:
+            return self
+        digest = hashlib.sha256(f"{self.digest} {number} {RENDER_VERSION}".encode()).hexdigest()
+        page = Source(self.content, digest, self.format)
+        page.file, page.page = self, number
+        return page
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Source) and other.digest == self.digest
@@ -41,6 +58,13 @@ class Source:
 
 
 @lru_cache(maxsize=8192)
-def _digest(path: Path, *_version: int) -> str:
+def _digest(path: Path, *_version: int) -> tuple[str, PagedFormat]:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        format = _paged_format(file.peek(1024))
+        return hashlib.file_digest(file, "sha256").hexdigest(), format
+
+
+def _paged_format(start: bytes) -> PagedFormat:
+    if start.lstrip(b"\xef\xbb\xbf \r\n").startswith(b"%PDF-"):
+        return "pdf"
+    return "tiff" if start[:4] in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+") else None

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from itertools import product
 from pathlib import Path, PureWindowsPath
 
+from specvlm_cli.data.fields import image_references
 from specvlm_cli.data.images import ImageRef
 from specvlm_cli.data.tasks import Task
 from specvlm_cli.errors import RowError, UsageError
-from specvlm_cli.requests import OCR_MODEL, Calls, Read, Request, ask, user
+from specvlm_cli.requests import OCR_MODEL, Calls, Read, Request, user
 from specvlm_cli.settings import Settings
 
 _SUFFIXES = {"image": (".png", ".jpg", ".jpeg", ".webp"), "text": (".md", ".txt")}
@@ -26,27 +27,34 @@ def layout_needs(settings: Settings) -> Iterator[tuple[str, type[Request]]]:
         raise UsageError(f"--layout-pages takes a folder, and {settings.layout_pages} is not one")
 
 
-def layout_aid(task: Task, settings: Settings) -> Calls[ImageRef | str]:
-    """Gives the layout page or its text. It is empty when the aid is off, or the image holds no text."""
+def layout_aids(task: Task, settings: Settings) -> Calls[list[ImageRef | str]]:
+    """Gives each image's layout page or its text, which is empty where the image holds none."""
     if settings.layout == "off":
-        return ""
+        return []
     if settings.layout_pages is not None:
-        path = _ready_page(task, Path(settings.layout_pages).expanduser(), _SUFFIXES[settings.layout])
-        return ImageRef.from_file(path) if settings.layout == "image" else _read_text(path)
-    text: str = (yield from ask(Read(OCR_MODEL, (user(task.image),)))).text
-    if settings.layout == "text" or not text:
-        return text
+        folder, suffixes = Path(settings.layout_pages).expanduser(), _SUFFIXES[settings.layout]
+        paths = [_ready_page(task, name, folder, suffixes) for name in image_references(task.fields)]
+        return [
+            ImageRef.from_file(path) if settings.layout == "image" else _read_text(path) for path in paths
+        ]
+    texts = [reply.text for reply in (yield [Read(OCR_MODEL, (user(image),)) for image in task.images])]
+    if settings.layout == "text":
+        return texts
     from specvlm_cli.methods.speculative_verdict.layout_page import draw_page
 
-    return draw_page(text)
+    return [text and draw_page(text) for text in texts]
 
 
-def _ready_page(task: Task, folder: Path, suffixes: tuple[str, ...]) -> Path:
-    image = str(task.fields.get("image") or task.record.get("image", "")).strip()
+def _ready_page(task: Task, reference: object, folder: Path, suffixes: tuple[str, ...]) -> Path:
+    """A page of a document has its number after the name, as in report-3.png."""
+    image = str(reference or task.record.get("image", "")).strip()
     if not image or image.startswith("data:"):
         raise RowError("--layout-pages finds a page by the image's file name, and this row has none")
     named = PureWindowsPath(image)  # which reads both kinds of slash
-    stem, subfolder = named.stem, named.parent.name.replace("..", "")
+    stem, subfolder = (
+        named.stem + (f"-{task.record['page']}" if "page" in task.record else ""),
+        named.parent.name.replace("..", ""),
+    )
     for place, suffix in product((folder / subfolder, folder), (*suffixes, *map(str.upper, suffixes))):
         if os.path.isfile(path := place / f"{stem}{suffix}"):  # noqa: PTH113 (Path's own raises on a long name)
             return path

@@ -16,7 +16,7 @@ def nll_with_context(task: Task, model: str, chat: Chat, text: str, settings: Se
     """Scores a whole reasoning path (Appendix F.3), or question and answer, as the authors' code does."""
     if settings.nll_over == "reasoning":
         return Score(model, chat[:1], text, "reply")
-    return Score(model, (user(task.image),), f"{task.question} {text}", "question")
+    return Score(model, (user(*task.images),), f"{task.question} {text}", "question")
 
 
 def ranked_otherwise(y: Sequence[Candidate], settings: Settings) -> list[Candidate]:

@@ -8,7 +8,7 @@ from specvlm_cli.data.records import Response, Verdict
 from specvlm_cli.data.tasks import Task
 from specvlm_cli.methods.calls import generation
 from specvlm_cli.methods.prompts import Prompts, prompts_for
-from specvlm_cli.methods.speculative_verdict.layout_aid import layout_aid
+from specvlm_cli.methods.speculative_verdict.layout_aid import layout_aids
 from specvlm_cli.methods.speculative_verdict.overflow import Shortenable
 from specvlm_cli.requests import Calls, Generate, system, user
 from specvlm_cli.settings import Settings
@@ -33,7 +33,7 @@ def synthesis(task: Task, paths: list[Response], settings: Settings) -> Calls[Sh
 def comparison(task: Task, paths: list[Response], settings: Settings, **shown: int) -> Shortenable:
     """Asks for a rating of one path, or for the better of two. `shown` has their indexes by field."""
     model = str(settings.verdict)
-    prompts, images = prompts_for(model, settings), [task.image] if settings.verdict_image else []
+    prompts, images = prompts_for(model, settings), [*task.images] if settings.verdict_image else []
 
     def request(shortened: Sequence[int]) -> Generate:
         works = {field: _present(paths, each, shortened, prompts, settings) for field, each in shown.items()}
@@ -51,13 +51,15 @@ def noting_shortened(verdict: Verdict, paths: list[Response], calls: list[Shorte
 
 def _evidence(task: Task, prompts: Prompts, settings: Settings) -> Calls[tuple[list[ImageRef], str]]:
     """Gives the verdict's images, and the text that introduces its aids."""
-    images, aids = [task.image] if settings.verdict_image else [], ""
-    page = yield from layout_aid(task, settings)
-    if isinstance(page, ImageRef):
-        images.append(page)
-        aids += prompts.text("verdict_layout_image", number=len(images))
-    elif page:
-        aids += prompts.text("verdict_layout_text", text=page)
+    images, aids = [*task.images] if settings.verdict_image else [], ""
+    pages = yield from layout_aids(task, settings)
+    for source, page in enumerate(pages, 1):
+        of = "_of" * (len(pages) > 1)
+        if isinstance(page, ImageRef):
+            images.append(page)
+            aids += prompts.text(f"verdict_layout_image{of}", number=len(images), source=source)
+        elif page:
+            aids += prompts.text(f"verdict_layout_text{of}", text=page, source=source)
     turns = task.record["search"]["turns"] if "search" in task.record else []
     if settings.verdict_image and (boxes := [turn["box"] for turn in turns if turn["box"]]):
         left, top, right, bottom = boxes[-1]

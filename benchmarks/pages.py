@@ -1,0 +1,38 @@
+"""How often `page: "find"` picks the right one of 30 pages, with a text layer and as a scan."""
+
+import tempfile
+import time
+from pathlib import Path
+
+import pypdfium2
+
+from examples.make_report import make_report
+from specvlm_cli import load_settings
+from specvlm_cli.data.reading import tasks_of
+from specvlm_cli.pipeline.pipeline import Pipeline
+from specvlm_cli.pipeline.stages import PAGE
+
+PAGES, QUESTIONS = 30, 20
+
+
+def scan(source: Path, target: Path) -> None:
+    first, *rest = (page.render(scale=150 / 72).to_pil() for page in pypdfium2.PdfDocument(source))
+    first.save(target, save_all=True, append_images=rest, resolution=150, creationDate=None, modDate=None)
+
+
+def main() -> None:
+    """It takes its settings from the SPECVLM_ variables."""
+    settings = load_settings()
+    with tempfile.TemporaryDirectory() as folder, Pipeline(settings) as pipeline:
+        text, scanned = Path(folder, "text.pdf"), Path(folder, "scan.pdf")
+        questions = [each for each in make_report(text, PAGES) if each["on_page"] % 3][:QUESTIONS]
+        scan(text, scanned)
+        for path in (text, scanned):
+            started, rows = time.monotonic(), [each | {"image": path, "page": "find"} for each in questions]
+            done = list(pipeline.run([PAGE], tasks_of(rows, settings)))
+            right = sum(task.record.get("page") == task.row["on_page"] for task in done)
+            print(f"{path.name}: {right} of {len(done)} in {time.monotonic() - started:.1f} s")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,82 @@
+"""Writes a run's rows and its report."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from specvlm_cli.cli.running import Run
+from specvlm_cli.data.output import atomic_file, open_output
+from specvlm_cli.data.tasks import Task
+from specvlm_cli.errors import UsageError
+from specvlm_cli.evaluation.report import Report
+from specvlm_cli.pipeline.description import describe_run
+
+if TYPE_CHECKING:
+    from specvlm_cli.evaluation.grading import Grades
+    from specvlm_cli.evaluation.results import Results
+
+TABLES = (".csv", ".tsv", ".xlsx")
+
+logger = logging.getLogger(__name__)
+
+
+class Files:
+    def __init__(self, run: Run, output: Path | None, report: Path | None, stack: ExitStack) -> None:
+        self.results: Results | None = None  # for the report, once they are known
+        self._rows = stack.enter_context(open_output(output, run.is_spoilt)) if output else None
+        self._report_file = stack.enter_context(atomic_file(report, run.is_spoilt)) if report else None
+        self._report = Report() if report else None
+
+    def add(self, task: Task, grades: "Grades | None" = None) -> None:
+        if self._rows:
+            self._rows.write(task.row)
+        if self._report:
+            self._report.add(task, grades)
+
+    def write_report(self, run: Run) -> None:
+        if self._report and self._report_file:
+            described = self.results.run if self.results else describe_run(run.pipeline)
+            self._report.write(self._report_file, described, self.results)
+
+
+def is_table(path: Path | None) -> bool:
+    return path is not None and path.suffix.lower() in TABLES
+
+
+@contextmanager
+def writing(run: Run, output: Path | None, report: Path | None) -> Iterator[Files]:
+    """No file is replaced unless the block ends well, and no correction in a replaced file is lost."""
+    corrections, given = run.pipeline.corrections, run.pipeline.settings.corrections
+    is_given = output is not None and output.resolve() in (
+        Path(name).expanduser().resolve() for name in given
+    )
+    carried = 0
+    if output and is_table(output) and output.is_file() and not is_given:
+        with suppress(UsageError):  # it is no sheet of answers
+            carried = corrections.read(output, is_earlier_output=True)
+    if carried:
+        logger.info("keeping the corrections that %s holds: %d", output, carried)
+    with ExitStack() as stack:
+        yield (files := Files(run, output, report, stack))
+        run.end_of_rows()
+        files.write_report(run)
+        if output and (carried or is_given) and (unmatched := list(corrections.unmatched())):
+            spare = output.with_name(f"{output.stem}-unmatched.jsonl")
+            lines = dict.fromkeys(spare.read_bytes().splitlines() if spare.exists() else ())
+            lines |= dict.fromkeys(msgspec.json.encode(each.row) for each in unmatched)
+            with atomic_file(spare) as file:
+                file.write(b"\n".join(lines) + b"\n")
+            logger.warning("the corrections that match no row are kept in %s", spare)
+
+
+def require_distinct(row_files: list[Path | None], others: dict[str, Path | None]) -> None:
+    taken = {path.resolve() for path in row_files if path}
+    for flag, path in others.items():
+        if path and (path.is_file() or not path.exists()):
+            if path.resolve() in taken:
+                raise UsageError(f"--{flag} would write over {path}; give it another name")
+            taken.add(path.resolve())

@@ -1,0 +1,118 @@
+"""Matches people's corrections to rows, by the content of the image and the text of the question."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import structs
+
+from specvlm_cli.data.fields import text_field
+from specvlm_cli.data.reading import read_tasks
+from specvlm_cli.data.records import Row
+from specvlm_cli.data.tasks import Task
+from specvlm_cli.errors import RowError, UsageError
+from specvlm_cli.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+_KEPT_FIELDS = ("image", "images", "page", "question", "correction", "image_id")
+
+
+class Correction(NamedTuple):
+    text: str
+    origin: str
+    row: Row  # enough to give it again
+
+
+class Corrections:
+    """The files are read whole at once, so today's output may replace one. A later file wins."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.applied = 0
+        self._settings = settings
+        self._by_key: dict[tuple[str, str], Correction] = {}
+        self._by_name: dict[tuple[str, str], Correction] = {}  # those whose image could not be found
+        self._matched: set[str] = set()
+        for name in settings.corrections:
+            self.read(Path(name).expanduser())
+
+    def __bool__(self) -> bool:
+        return bool(self._by_key or self._by_name)
+
+    def read(self, path: Path, is_earlier_output: bool = False) -> int:
+        """Adds a file's corrections, and counts them. An output's outrank others only where typed into it."""
+        if str(path) == "-" or path.is_dir():
+            raise UsageError(f"--corrections takes a file, not {path}")
+        plain = structs.replace(
+            self._settings, limit=None, shard=None, sheet=None, question=(), questions=None
+        )
+        count = 0
+        for task in read_tasks(path, plain, required=("correction",)):
+            if task.failed and not task.fields.get("question"):
+                failure = task.record["error"]
+                raise UsageError(f"a correction could be lost: {failure and failure['message']}")
+            if not (text := own_correction(task)):
+                continue
+            if not task.fields["question"]:
+                raise UsageError(
+                    f'{task.origin}: a correction needs its "question"; name its column with --column'
+                )
+            row = {name: task.fields[name] for name in _KEPT_FIELDS if task.fields.get(name)} | {
+                "correction": text
+            }
+            held, image = (self._by_key, id_) if (id_ := _stated_id(task)) else (self._by_name, _name(task))
+            was_copied = is_earlier_output and text == text_field(task.fields, "final_answer")
+            if not (was_copied and (image, _question(task)) in held):
+                held[image, _question(task)] = Correction(text, task.origin, row)
+            count += 1
+        return count
+
+    def apply(self, task: Task) -> None:
+        """Sets the record's `correction`, which settles the row, so that it no longer needs review."""
+        found = None
+        if self and task.fields:
+            with suppress(RowError):  # the row fails in its turn
+                found = self._by_key.get((task.image_id, _question(task)))
+            found = found or self._by_name.get((_name(task), _question(task)))
+        if found:
+            self._matched.add(found.origin)
+        with suppress(RowError):  # a user's own field of that name may hold anything
+            text = found.text if found else own_correction(task)
+            if text and not found and "image_id" in task.fields and _stated_id(task) != task.image_id:
+                logger.warning("%s: its correction is of another image, and is not used", task.origin)
+            elif text:
+                task.record["correction"] = text
+                self.applied += 1
+
+    def unmatched(self) -> Iterator[Correction]:
+        return (
+            each
+            for each in (*self._by_key.values(), *self._by_name.values())
+            if each.origin not in self._matched
+        )
+
+
+def own_correction(task: Task) -> str:
+    return text_field(task.fields, "correction").strip() or task.record.get("correction", "")
+
+
+def _stated_id(task: Task) -> str | None:
+    """A file that we wrote has the id. For any other, the image is looked for."""
+    if (stated := text_field(task.fields, "image_id").strip()).startswith("sha256:"):
+        return stated.removeprefix("sha256:")
+    if recorded := task.record.get("made", {}).get("image"):
+        return recorded
+    with suppress(RowError):
+        return task.image_id
+    return None
+
+
+def _name(task: Task) -> str:
+    names = task.fields.get("image") or task.fields.get("images")
+    return f"{names} {text_field(task.fields, 'page')}".replace("\\", "/").removeprefix("./")
+
+
+def _question(task: Task) -> str:
+    return " ".join(task.fields.get("question", "").casefold().split())

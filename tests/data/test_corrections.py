@@ -1,0 +1,92 @@
+"""Corrections survive tomorrow's run, and never change what the models said."""
+
+import csv
+import json
+from pathlib import Path
+
+import pytest
+
+import specvlm_cli as specvlm
+from tests.scripted import FLAGS, MODELS
+
+ONE, TWO = "One? [a=1 b=2 c=3 judge=1]", "Two? [a=2 b=2 c=2 judge=2]"
+
+
+@pytest.fixture
+def rows(work):
+    return [
+        {"image": work.image(f"{n}.png", seed=n).name, "question": text} for n, text in enumerate((ONE, TWO))
+    ]
+
+
+def table(name="answers.csv"):
+    with Path(name).open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def type_correction(text):
+    lines = table()
+    lines[0]["correction"] = text
+    with Path("answers.csv").open("w", encoding="utf-8-sig", newline="") as file:
+        writer = csv.DictWriter(file, lines[0])
+        writer.writeheader(), writer.writerows(lines)
+
+
+def test_a_correction_matches_by_content_and_changes_no_prediction_or_score(work, rows):
+    work.image("copy.png", seed=0)
+    fixes = work.file([{"image": "copy.png", "question": f" {ONE.lower()}", "correction": 7}], "fixes.jsonl")
+
+    second, first = work.run("verdict", rows[::-1], corrections=fixes)
+
+    assert (first["prediction"], first["final_answer"], second["final_answer"]) == ("1", "7", "2")
+    assert (first["specvlm"]["correction"], first["specvlm"]["needs_review"]) == ("7", False)
+    labelled = [row | {"answer": 7} for row in rows]
+    plain, fixed = (
+        specvlm.evaluate(labelled, specvlm.load_settings(**MODELS, corrections=each)) for each in ((), fixes)
+    )
+    assert plain.methods == fixed.methods
+
+
+def test_corrections_can_serve_as_labels(work, rows):
+    fixes = work.file([rows[1] | {"correction": "2"}], "fixes.jsonl")
+
+    results = specvlm.evaluate(
+        rows, specvlm.load_settings(**MODELS, corrections=fixes, corrections_as_answers=True)
+    )
+
+    assert (results.graded, results.methods["prediction"].score.value) == (1, 1)
+
+
+@pytest.mark.parametrize("flags", [["--corrections", "answers.csv"], []])
+def test_a_correction_typed_into_the_sheet_survives_renaming_and_later_runs(work, rows, flags):
+    work.cli("verdict", work.file(rows), *FLAGS, "-o", "answers.csv")
+    type_correction("7")
+    Path("0.png").rename("renamed.png")
+    source = work.file([rows[1], rows[0] | {"image": "renamed.png"}])
+
+    for _ in range(2):
+        assert work.cli("verdict", source, *FLAGS, "-o", "answers.csv", *flags).returncode == 0
+
+    assert [(row["prediction"], row["final_answer"]) for row in table()] == [("2", "2"), ("1", "7")]
+
+
+def test_a_correction_of_an_image_that_has_changed_is_reported_and_kept(work, rows):
+    command = ("verdict", work.file(rows), *FLAGS, "-o", "answers.csv", "--summary", "summary.json")
+    work.cli(*command)
+    type_correction("7")
+    work.image("0.png", seed=9)
+
+    run = work.cli(*command, "--corrections", "answers.csv")
+
+    assert table()[0]["final_answer"] == "1" and "no row matches the correction '7'" in run.stderr
+    assert json.loads(Path("summary.json").read_text())["corrections"]["unmatched"][0]["correction"] == "7"
+    work.image("0.png", seed=0)
+    work.cli(*command, "--corrections", "answers-unmatched.jsonl")
+    assert table()[0]["final_answer"] == "7"
+
+
+@pytest.mark.parametrize("flag", ["-o=out.xlsx", "--report=report.html"])
+def test_a_stage_with_no_prediction_refuses_a_table_or_a_report(work, rows, flag):
+    run = work.cli("score", work.file(rows), *FLAGS, *flag.split("="))
+
+    assert (run.returncode, work.events()) == (2, [])
