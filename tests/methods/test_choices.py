@@ -81,6 +81,7 @@ def test_options_may_differ_in_case_alone():
         ("The best fit is:\n\n(B) Crab\n\nIt is not a gull.", ["Seal", "Crab"], "B", "labelled_line"),
         ("Seals eat fish. So the best fit is (B), a shellfish.", ["Seal", "Crab"], "B", "named_letter"),
         ("The angle is 55.0 degrees.", ["50°", "55°"], "B", "stated_option"),
+        ("I would say no.", ["Yes", "No"], "B", "mentioned_option"),
         ("No, it does not rise.", ["Yes", "No"], "B", "stated_option"),
     ],
 )

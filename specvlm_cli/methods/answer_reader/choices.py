@@ -200,9 +200,11 @@ def _mentioned_option(reply: _Reply) -> set[str]:
     options = sorted(lettered, key=lambda pair: -len(pair[0]))
     for passage in _passages(reply):
         text, found = _MODAL.sub("", _plain(passage)), set()
+        if "no" in dict(options):  # "no way to tell" denies, and does not pick
+            text = re.sub(r"\bno (?=\w)", "not ", text)
         for option, letter in options:
             stem = option.removesuffix("s") if len(option) > 4 else option
-            if stem in text and (len(option) > 1 or option.isdigit()) and option not in ("yes", "no"):
+            if stem in text and (len(option) > 1 or option.isdigit()):
                 plural = "s?" if len(stem) > 3 else ""
                 pattern = rf"(?<![a-z\d_.,/√-]){re.escape(stem)}{plural}(?![a-z\d_√]|[.,/]\d)"
                 text, mentions = re.subn(pattern, " ", text)

@@ -21,7 +21,7 @@ _COURTESY = re.compile(
     r"|If you (?:have|need) (?:any|more|further|other)|Is there anything else"
     r"|Do you have (?:any )?(?:other|more|further) questions|希望(?:这|对你|对您))"
 )
-_NEXT_TURN = re.compile(r"\n(?:Question|Hint|Human|User|Q): ")
+_NEXT_TURN = re.compile(r"\n(?:Question|Hint|Human|User|Q): |\n问题[:\uff1a]")
 _CONCLUDED = re.compile(r"\A\(?[A-Z]\) |\b(?:Therefore|Thus),|\\boxed\{")
 # Lines that only open or close a display or a block of code.
 _FRAME = re.compile(r"\\\[|\\\]|\$\$|```\w*|---+")

@@ -12,7 +12,7 @@ _BOLD = re.compile(r"\*\*([^*]+)\*\*")
 _MATH = re.compile(r"\\[()\[\]]|\*\*|(?<![\w\\])\$(?=[^$]*[^\s$]\$(?!\d))|(?<=[^\s\\])\$(?!\d)")
 _LEAD_IN = re.compile(
     r"(?:(?:So|Therefore|Thus|Hence|Finally|Actually|However),? )?"
-    r"(?:(?:Since|Because|Given|Based on|According to|After|As|When|From|In|For|If|Looking at)\b"
+    r"(?:(?:Since|Because|Given|Based on|According to|After|As|When|From|In|Of|For|If|Looking at)\b"
     r".*?, (?!and\b|\d)(?:which .*?, )?)?",
     re.IGNORECASE,
 )
