@@ -1,10 +1,11 @@
-"""Writes rows to stdout, or to a file that is replaced only once it is complete."""
+"""Writes rows to stdout, or to a JSONL file or a table that is replaced only once it is complete."""
 
 import errno
 import os
 import shutil
 import socket
 import sys
+import tempfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,8 +15,10 @@ from typing import BinaryIO
 
 import msgspec
 
+from specvlm_cli.data.flat_output import FlatTable
 from specvlm_cli.data.pipes import unfinished
 from specvlm_cli.data.records import Row
+from specvlm_cli.data.tables import OTHER_SPREADSHEETS
 from specvlm_cli.errors import RunError, UsageError
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -36,12 +39,35 @@ class RowWriter:
             self._stream.flush()  # the next stage of a pipe must not wait for our next window
 
 
+class _TableWriter(RowWriter):
+    def __init__(self, table: FlatTable, name: Path) -> None:
+        self._table = table
+        self._name = name
+
+    def write(self, row: Row) -> None:
+        with _writing(self._name):
+            self._table.add(row)
+
+
+def is_table(path: Path | None) -> bool:
+    """Tells whether rows that are written there become a flat table, which leaves out their records."""
+    return path is not None and path.suffix.lower() in (".csv", ".tsv", ".xlsx")
+
+
 @contextmanager
 def open_output(path: Path | None, keep_old: Callable[[], bool] = lambda: False) -> Iterator[RowWriter]:
     """Opens a writer of rows. No path, or `-`, means stdout."""
     if path is None or str(path) == "-":
         with unfinished(sys.stdout.buffer):
             yield RowWriter(sys.stdout.buffer, "stdout")
+    elif is_table(path):
+        with atomic_file(path, keep_old) as file, _spool(path) as spool:
+            table = FlatTable(path, spool)
+            yield _TableWriter(table, path)
+            with _writing(path):
+                table.save(file)
+    elif path.suffix.lower() in (".xlsm", *OTHER_SPREADSHEETS):
+        raise UsageError(f"cannot write {path.suffix} files; end -o in .xlsx, .csv, .tsv or .jsonl")
     else:
         with atomic_file(path, keep_old) as file:
             yield RowWriter(file, path)
@@ -101,6 +127,18 @@ def _opened(path: Path, name: Path, append: bool = False) -> Iterator[BinaryIO]:
             file.close()
     finally:
         with suppress(OSError):  # closing tries a failed write again
+            file.close()
+
+
+@contextmanager
+def _spool(name: Path) -> Iterator[BinaryIO]:
+    """Opens a file without a name, so that a killed run leaves nothing behind."""
+    with _writing(name):
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+    try:
+        yield file
+    finally:
+        with suppress(OSError):
             file.close()
 
 

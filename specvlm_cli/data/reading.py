@@ -1,31 +1,33 @@
-"""Reads JSONL, or one JSON array, into tasks. A bad line becomes a failed task."""
+"""Turns JSONL, a table or a folder into tasks. A bad row becomes a failed task."""
 
 import hashlib
 import io
 import json
 import posixpath
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
-from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
-from specvlm_cli.data.pipes import was_cut_short
+from msgspec import structs
+
+from specvlm_cli.data.columns import checked, mapped, parse_mapping
+from specvlm_cli.data.entries import Entry
+from specvlm_cli.data.folders import read_folder
+from specvlm_cli.data.jsonl import read_jsonl
+from specvlm_cli.data.questions import chosen_questions, each_of_each
 from specvlm_cli.data.records import Row
+from specvlm_cli.data.sheets import is_sheet, read_sheet
+from specvlm_cli.data.tables import OTHER_SPREADSHEETS, WORKBOOKS
 from specvlm_cli.data.tasks import Task
-from specvlm_cli.errors import RowError, RunError, UsageError
+from specvlm_cli.errors import UsageError
 from specvlm_cli.settings import Settings
 
 MAX_LINE_CHARS = 128 << 20
-MAX_ARRAY_CHARS = 512 << 20
-MAX_NESTING = 200
 
-_ARRAY_START = re.compile(r"\s*\[\s*(\{|\]|$)")
-_NO_COMMA_BEFORE_ROW = re.compile(r"[^\n]*[^\s\[,:][^\S\n]*\n\s*\{")
-_SURROGATE = re.compile(r"[\ud800-\udfff]")
-_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_QUESTIONS = (("question", "image"), ("question", "images"), ("prediction",))
+_PICTURES = (("image",), ("images",))
 
 
 def read_tasks(
@@ -35,23 +37,61 @@ def read_tasks(
     *,
     required: Sequence[str] = (),
 ) -> Iterator[Task]:
-    """Reads the file, or stdin for no path or `-`. An unopenable file fails here, not at the first row."""
+    """Reads a file or a folder, or stdin for no path or `-`. One that is unfit fails here, not at a row.
+
+    A table needs a question and an image, or else a prediction, unless `required` names other fields. The
+    file is then not the run's input, so --sheet and --question(s) are not meant for it, and nor is a
+    --column whose header it lacks.
+    """
+    if required:
+        settings = structs.replace(settings, sheet=None, question=(), questions=None)
     if path is None or str(path) == "-":
-        binary, name, folder = sys.stdin.buffer, "stdin", Path()
-    else:
-        try:
-            binary, name = path.open("rb"), str(path)
-        except OSError as error:
-            raise UsageError(f"cannot read {path}: {error.strerror}") from error
-        folder = path.parent if path.is_file() else Path()  # <(...) has no folder of its own
-    stream = io.TextIOWrapper(binary, encoding="utf-8-sig", errors="surrogateescape")
-    return _select(_parse(stream, name, Path(settings.image_root or folder).absolute(), on_cut), settings)
+        return _tasks(_jsonl(None, on_cut), "stdin", Path(), _Input(settings, None, not required))
+    options = _Input(settings, path, not required)
+    # A Numbers document may be a folder.
+    if path.is_dir() and not required and path.suffix.lower() not in OTHER_SPREADSHEETS:
+        if not options.questions:
+            raise UsageError(f"{path} is a folder; say what to ask with --question TEXT or --questions FILE")
+        return _tasks(read_folder(path), str(path), path, options, own_root=True)
+    if is_sheet(path):
+        needs = [required] if required else _PICTURES if options.questions else _QUESTIONS
+        return _tasks(
+            read_sheet(path, settings.sheet, needs, options.mapping), str(path), path.parent, options
+        )
+    folder = path.parent if path.is_file() else Path()  # <(...) has no folder of its own
+    return _tasks(_jsonl(path, on_cut), str(path), folder, options)
 
 
 def tasks_of(rows: Iterable[Row], settings: Settings) -> Iterator[Task]:
-    root = Path(settings.image_root or "").absolute()
     copies = (json.loads(json.dumps(row, default=_plain)) for row in rows)
-    return _select((Task(row, f"row {number}", root) for number, row in enumerate(copies, 1)), settings)
+    entries = (Entry(row, f"row {number}") for number, row in enumerate(copies, 1))
+    return _tasks(entries, "the input", Path(), _Input(settings, None, True))
+
+
+class _Input:
+    """Holds the settings that shape a source's rows, once they have been checked."""
+
+    def __init__(self, settings: Settings, path: Path | None, needs_every_column: bool) -> None:
+        self.settings = settings
+        self.needs_every_column = needs_every_column
+        self.mapping = parse_mapping(settings.column)
+        sheet = None if _is_workbook(path) else settings.sheet
+        if sheet is not None and not _is_workbook(Path(settings.questions or "")):
+            raise UsageError(f"--sheet is for an .xlsx workbook, and {path or 'the input'} is not one")
+        self.questions = chosen_questions(settings, sheet, self.mapping)
+
+
+def _is_workbook(path: Path | None) -> bool:
+    return path is not None and path.suffix.lower() in (*WORKBOOKS, *OTHER_SPREADSHEETS)
+
+
+def _jsonl(path: Path | None, on_cut: Callable[[], None]) -> Iterator[Entry]:
+    try:
+        binary = path.open("rb") if path else sys.stdin.buffer
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from error
+    stream = io.TextIOWrapper(binary, encoding="utf-8-sig", errors="surrogateescape")
+    return read_jsonl(stream, str(path or "stdin"), MAX_LINE_CHARS, on_cut)
 
 
 def _plain(value: Any) -> object:
@@ -61,8 +101,17 @@ def _plain(value: Any) -> object:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
-def _select(tasks: Iterator[Task], settings: Settings) -> Iterator[Task]:
-    tasks = map(partial(_rooted, settings=settings), islice(tasks, settings.limit))
+def _tasks(
+    entries: Iterator[Entry], name: str, folder: Path, options: _Input, own_root: bool = False
+) -> Iterator[Task]:
+    settings, mapping = options.settings, options.mapping
+    if options.questions:
+        entries = each_of_each(entries, options.questions, mapping)
+    if mapping:
+        entries = checked(entries, mapping, name) if options.needs_every_column else entries
+        entries = (mapped(entry, mapping) for entry in entries)
+    root = (folder if own_root else Path(settings.image_root or folder)).absolute()
+    tasks = (_rooted(entry.task(root), settings) for entry in islice(entries, settings.limit))
     if settings.shard is None:
         return tasks
     part, parts = map(int, settings.shard.split("/"))
@@ -75,100 +124,6 @@ def _rooted(task: Task, settings: Settings) -> Task:
 
 
 def _image_hash(task: Task) -> int:
-    reference = posixpath.normpath(str(task.fields.get("image")).replace("\\", "/"))
+    pictures = task.fields.get("images") or task.fields.get("image")
+    reference = posixpath.normpath(str(pictures).replace("\\", "/"))
     return int.from_bytes(hashlib.sha256(reference.encode()).digest()[:8])
-
-
-def _parse(stream: TextIO, name: str, root: Path, on_cut: Callable[[], None]) -> Iterator[Task]:
-    """Calls `on_cut` if the rows came through a pipe whose writer died."""
-    with stream as source:
-        number, first = 1, stream.readline(MAX_LINE_CHARS + 1)
-        while first.isspace():
-            number, first = number + 1, stream.readline(MAX_LINE_CHARS + 1)
-        if "\0" in first:
-            raise UsageError(
-                f"{name} is not UTF-8 text; save it as UTF-8, or convert a benchmark with `import`"
-            )
-        if _ARRAY_START.match(first):
-            rest = _rest(stream, name)
-            if not _NO_COMMA_BEFORE_ROW.match(first[-100:] + rest[:100]):  # else JSONL with a bad first line
-                yield from _array_tasks("\n" * (number - 1) + first + rest, name, root)
-                return
-            stream = io.StringIO(rest)
-        ends_midline = False
-        for place, line in enumerate(_lines(first, stream), number):
-            if not line.isspace():
-                task = _line_task(line, f"{name}:{place}", root)
-                ends_midline = task.failed and line.startswith("{") and line[-1] not in "}\n"
-                yield task
-        if was_cut_short(source.buffer) or (ends_midline and not source.seekable()):
-            on_cut()
-
-
-def _lines(line: str, stream: TextIO) -> Iterator[str]:
-    """Yields that line and then the stream's others. Of one over the limit, only the start is kept."""
-    while line:
-        yield line
-        while len(line) > MAX_LINE_CHARS and not line.endswith("\n"):
-            line = stream.readline(MAX_LINE_CHARS + 1)
-        line = stream.readline(MAX_LINE_CHARS + 1)
-
-
-def _rest(stream: TextIO, name: str) -> str:
-    chunks: list[str] = []
-    while chunk := stream.read(1 << 20):
-        chunks.append(chunk)
-        if len(chunks) << 20 > MAX_ARRAY_CHARS:
-            raise RunError(f"{name} is a JSON array of over {MAX_ARRAY_CHARS >> 20} MiB; save it as JSONL")
-    return "".join(chunks)
-
-
-def _array_tasks(text: str, name: str, root: Path) -> Iterator[Task]:
-    try:
-        items = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise RunError(f"{name} starts as a JSON array but is not a valid one: {error}") from error
-    for number, item in enumerate(items, 1):
-        yield _line_task(json.dumps(item, ensure_ascii=False), f"{name}: item {number}", root)
-
-
-def _line_task(line: str, origin: str, root: Path) -> Task:
-    if len(line) > MAX_LINE_CHARS:
-        error = RowError(f"the row is over the limit of {MAX_LINE_CHARS >> 20} MiB; give the image as a path")
-        return Task.unreadable(line[:1000], origin, error)
-    line = line.lstrip("\ufeff").rstrip("\n")  # files joined with cat keep their byte-order marks
-    try:
-        return Task(_row(line), origin, root, len(line))
-    except RowError as error:
-        return Task.unreadable(line, origin, error)
-
-
-def _row(line: str) -> Row:
-    too_deep = RowError(f"the row is nested deeper than the limit of {MAX_NESTING}")
-    try:
-        row = json.loads(line)  # unlike orjson, it keeps long integers and reads the NaN that pandas writes
-    except RecursionError as error:
-        raise too_deep from error
-    except ValueError as error:
-        reason = f"{error.msg}: column {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else error
-        raise RowError(
-            f"the line is not valid JSON ({reason}); write one object per line, as jq -c does"
-        ) from error
-    if not isinstance(row, dict):
-        raise RowError("the row is not a JSON object")
-    if line.count("[") + line.count("{") > MAX_NESTING and _depth(row) > MAX_NESTING:
-        raise too_deep
-    suspect = _ESCAPED_SURROGATE.search(line) or (not line.isascii() and _SURROGATE.search(line))
-    if suspect and (lone := _SURROGATE.search(json.dumps(row, ensure_ascii=False))):
-        if "\udc80" <= lone[0] <= "\udcff":  # Python's stand-ins for bytes that it could not decode
-            raise RowError("the row is not UTF-8; save the file as UTF-8")
-        raise RowError("the row holds half of a surrogate pair, as when an emoji is cut in two")
-    return row
-
-
-def _depth(row: Row) -> int:
-    depth, level = 0, list[Any]([row])
-    while level := [value for value in level if isinstance(value, dict | list)]:
-        depth += 1
-        level = [item for value in level for item in (value.values() if isinstance(value, dict) else value)]
-    return depth

@@ -4,7 +4,7 @@ import csv
 import re
 from collections import deque
 from collections.abc import Iterator
-from itertools import accumulate
+from itertools import accumulate, islice
 from pathlib import Path
 
 from specvlm_cli.errors import RowError, UsageError
@@ -15,13 +15,13 @@ _REMEDY = 'remove it, or put the whole cell in quotes and write each quote insid
 
 
 def read_delimited(
-    path: Path, delimiter: str, encoding: str = "utf-8-sig"
+    path: Path, delimiter: str, encoding: str = "utf-8-sig", first_line: int = 1
 ) -> Iterator[tuple[int, list[str] | RowError]]:
     """Yields each row's first line number and its cells. Undecodable bytes become lone surrogates."""
     csv.field_size_limit(2**31 - 1)
     try:
         with path.open(encoding=encoding, errors="surrogateescape", newline="") as file:
-            yield from _Rows(file, delimiter)
+            yield from _Rows(islice(file, first_line - 1, None), delimiter, first_line)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from error
 
@@ -29,8 +29,9 @@ def read_delimited(
 class _Rows:
     """Follows CSV's quoting, unless the lines that a quote joins look like rows of their own."""
 
-    def __init__(self, lines: Iterator[str], delimiter: str) -> None:
+    def __init__(self, lines: Iterator[str], delimiter: str, first_line: int) -> None:
         self._lines = lines
+        self._first_line = first_line
         self._delimiter = delimiter
         mark = re.escape(delimiter)
         self._cell = re.compile(rf'{mark}(?:"((?:[^"]++|"")*+)"(?={mark}|$)|([^{mark}]*+))')
@@ -39,7 +40,7 @@ class _Rows:
         self._tight = delimiter != "\t"  # no space follows a delimiter, as one does a comma in a sentence
 
     def __iter__(self) -> Iterator[tuple[int, list[str] | RowError]]:
-        number = 1
+        number = self._first_line
         while line := self._next_line():
             # Only the last unread line may start a row of several lines, which keeps the time linear.
             alone = self._unread or '"' not in line

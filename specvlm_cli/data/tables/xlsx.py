@@ -14,11 +14,11 @@ from openpyxl.utils.cell import coordinate_to_tuple, get_column_letter
 from openpyxl.utils.datetime import from_ISO8601
 from openpyxl.utils.escape import unescape
 
+from specvlm_cli.data.tables import MAX_ROWS
 from specvlm_cli.data.tables.number_formats import shown
 from specvlm_cli.data.tables.workbook import TAG, Sheet, open_sheet, string_in
 from specvlm_cli.errors import RowError, UsageError
 
-MAX_ROWS = 1_048_576  # Excel's own limit
 _DAMAGE = (BadZipFile, zlib.error, EOFError, ParseError, LookupError, ValueError, TypeError, RuntimeError)
 
 

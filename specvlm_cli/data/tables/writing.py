@@ -1,0 +1,137 @@
+"""Writes CSV, TSV and XLSX files that open cleanly in Excel."""
+
+import csv
+import datetime
+import io
+import logging
+import re
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+from specvlm_cli.data.tables.formulas import guarded
+
+MAX_CELL_UNITS = 32_767  # Excel's limit, which counts an emoji as two
+
+Cell = str | bool | float
+
+_CUT = " [cut short to fit the cell]"
+# Excel's General format rounds a number of over 11 characters, and drops zeros at either end.
+_NUMBER = re.compile(r"-?(?=.{1,11}\Z)(0|[1-9][0-9]*)(\.[0-9]*[1-9])?")
+_NARROWEST, _WIDEST = 10, 50
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Column:
+    header: str
+    longest: int  # of its cells, in characters
+    typed_in: bool = False  # people fill it in, and Excel must not turn their 3/4 into a date
+
+
+def write_delimited(
+    file: BinaryIO, columns: Sequence[Column], rows: Iterable[Sequence[Cell]], delimiter: str
+) -> None:
+    file.write(b"\xef\xbb\xbf")  # without it, Excel takes the file for the region's old encoding
+    line = io.StringIO()
+    writer = csv.writer(line, delimiter=delimiter)
+
+    def write(cells: Iterable[Cell]) -> None:
+        writer.writerow([guarded(_text(cell)) for cell in cells])
+        file.write(line.getvalue().encode())
+        line.seek(0)
+        line.truncate()
+
+    write(column.header for column in columns)
+    for cells in rows:
+        write(cells)
+
+
+def write_xlsx(
+    file: BinaryIO, columns: Sequence[Column], rows: Iterable[tuple[Sequence[Cell], bool]]
+) -> None:
+    """Takes each row with whether it is to be coloured."""
+    from xlsxwriter import Workbook
+    from xlsxwriter.exceptions import FileCreateError
+
+    with tempfile.TemporaryDirectory() as folder:
+        book = Workbook(file, {"constant_memory": True, "tmpdir": folder, "use_zip64": True})
+        book.set_properties({"created": datetime.datetime(2000, 1, 1)})  # a rerun writes the same bytes
+        sheet = _Sheet(book, columns)
+        for cells, coloured in rows:
+            sheet.add(cells, coloured)
+        sheet.finish()
+        try:
+            book.close()
+        except FileCreateError as error:
+            raise error.args[0] from None  # the OSError that it wraps
+
+
+class _Sheet:
+    def __init__(self, book: Any, columns: Sequence[Column]) -> None:
+        self._sheet = book.add_worksheet("Answers")
+        self._columns = columns
+        self._last = 0
+        self._cut = 0
+        self._first_cut = ""
+        self._styles = {
+            (code, coloured): book.add_format(
+                {"num_format": code} | ({"bg_color": "#FFF2CC"} if coloured else {})
+            )
+            for code in ("General", "@", "0.000")
+            for coloured in (False, True)
+        }
+        heading = book.add_format({"bold": True, "bg_color": "#D9E1F2", "bottom": 1})
+        for place, column in enumerate(columns):
+            # The filter's button covers the end of the header.
+            width = max(_NARROWEST, len(column.header) + 5, column.longest + 2, 20 * column.typed_in)
+            style = self._styles["@", False] if column.typed_in else None
+            self._sheet.set_column(place, place, min(width, _WIDEST), style)
+            self._sheet.write_string(0, place, self._fitted(column.header, column), heading)
+        self._sheet.freeze_panes(1, 0)
+        self._sheet.ignore_errors({"number_stored_as_text": "A1:XFD1048576"})
+
+    def add(self, cells: Sequence[Cell], coloured: bool) -> None:
+        self._last += 1
+        sheet, row = self._sheet, self._last
+        for place, (column, cell) in enumerate(zip(self._columns, cells, strict=True)):
+            style = self._styles["@" if column.typed_in else "General", coloured]
+            if isinstance(cell, bool):
+                sheet.write_boolean(row, place, cell, style)
+            elif not isinstance(cell, str):
+                sheet.write_number(row, place, cell, self._styles["0.000", coloured])
+            elif not cell:
+                if coloured:
+                    sheet.write_blank(row, place, None, style)
+            elif not column.typed_in and _shows_the_same(cell):
+                sheet.write_number(row, place, float(cell), style)
+            else:
+                sheet.write_string(row, place, self._fitted(cell, column), style)
+
+    def finish(self) -> None:
+        self._sheet.autofilter(0, 0, self._last, len(self._columns) - 1)
+        if self._cut:
+            logger.warning(
+                "cells cut short to Excel's limit of %s characters: %s, the first in %s; "
+                ".csv and .jsonl keep them whole",
+                f"{MAX_CELL_UNITS:,}",
+                f"{self._cut:,}",
+                self._first_cut,
+            )
+
+    def _fitted(self, text: str, column: Column) -> str:
+        if len(text) <= MAX_CELL_UNITS // 2 or len(units := text.encode("utf-16-le")) <= 2 * MAX_CELL_UNITS:
+            return text
+        self._cut += 1
+        self._first_cut = self._first_cut or f"row {self._last + 1}, column {column.header!r:.40}"
+        return units[: 2 * (MAX_CELL_UNITS - len(_CUT))].decode("utf-16-le", errors="ignore") + _CUT
+
+
+def _shows_the_same(text: str) -> bool:
+    return bool(_NUMBER.fullmatch(text)) and text != "-0" and f"{float(text):.15G}" == text
+
+
+def _text(cell: Cell) -> str:
+    return str(cell).upper() if isinstance(cell, bool) else str(cell)
