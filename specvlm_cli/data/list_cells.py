@@ -1,6 +1,7 @@
 """Spells a row's lists and objects as the text of one cell, and reads back those that are fields of ours."""
 
 import json
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -8,10 +9,11 @@ from specvlm_cli.data.fields import as_text, is_missing, normalized
 from specvlm_cli.errors import RowError
 
 _ANSWERS = ("answers", "answer")
+_SEPARATOR = re.compile(r"[\n;|]")  # of a cell's images
 
 
 def from_cell(field: str, text: str) -> Any:
-    if field in _ANSWERS:
+    if field in (*_ANSWERS, "images"):
         return _json_list(text, str) or text
     if field == "options":
         return _json_list(text, str) or _options(text)
@@ -30,7 +32,7 @@ def to_cell(field: str, value: Any) -> str:
         spellings = (" | ".join(options), "\n".join(options))
         return next((text for text in spellings if from_cell(field, text) == options), _json(options))
     if field == "images" and isinstance(value, list) and all(isinstance(path, str) for path in value):
-        return "\n".join(value)
+        return _json(value) if any(_SEPARATOR.search(path) for path in value) else "\n".join(value)
     if isinstance(value, list | dict):
         return _json(value)
     return value if isinstance(value, str) else as_text(value)

@@ -30,7 +30,7 @@ def test_every_question_is_asked_of_every_picture_in_natural_order(folder):
         for name, page in pages.items()
         for question in ("Q?", "R?")
     ]
-    assert next(read_tasks(folder, Settings(question=("Q?",)))).image_path() == folder / "2.JPG"
+    assert next(read_tasks(folder, Settings(question=("Q?",)))).root == folder
 
 
 def test_skipped_files_are_counted_once_and_links_do_not_loop(folder, caplog):

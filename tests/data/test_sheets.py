@@ -43,7 +43,7 @@ def own(task):
 def test_how_a_table_was_saved_makes_no_difference(form, name, read, tmp_path):
     (task,) = read(SAVED[form], name)
     assert [task.fields[name] for name in ("id", "question", "answers")] == ["007", "Größe?", ["12%"]]
-    assert task.image_path() == tmp_path / "a.png" and len(own(task)) == 4
+    assert task.root / task.fields["image"] == tmp_path / "a.png" and len(own(task)) == 4
 
 
 def test_a_workbook_is_read_below_its_title_from_the_chosen_sheet(tmp_path):

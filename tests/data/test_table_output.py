@@ -71,14 +71,16 @@ def test_every_text_comes_back(path):
     "fields",
     [
         {"answers": ["a|b", 2], "options": {"A": "x", "B": "y"}},
-        {"answers": ['["a"]'], "options": ["|x|", "y"]},
+        {"answers": ['["a"]'], "options": ["|x|", "y"], "images": ["a;b.png", "c.png"]},
         {"answer": "[1, 2]", "options": ["x\ny", "z"], "history": [{"question": "Q?", "answer": "1"}]},
     ],
 )
 def test_lists_come_back(fields, path):
     (task,) = read(write(path, fields))
     expected = type(task)(fields, "", path).fields
-    assert all(task.fields.get(name) == expected.get(name) for name in ("answers", "options", "history"))
+    assert all(
+        task.fields.get(name) == expected.get(name) for name in ("answers", "options", "images", "history")
+    )
 
 
 def test_a_table_that_is_run_again_keeps_its_columns_and_typed_corrections(path):

@@ -19,6 +19,7 @@ Cell = str | bool | float
 _CUT = " [cut short to fit the cell]"
 # Excel's General format rounds a number of over 11 characters, and drops zeros at either end.
 _NUMBER = re.compile(r"-?(?=.{1,11}\Z)(0|[1-9][0-9]*)(\.[0-9]*[1-9])?")
+_TRUTH = '"TRUE";"TRUE";"FALSE"'  # LibreOffice may otherwise show 1 and 0
 _NARROWEST, _WIDEST = 10, 50
 
 logger = logging.getLogger(__name__)
@@ -76,11 +77,12 @@ class _Sheet:
         self._last = 0
         self._cut = 0
         self._first_cut = ""
+        # One column may hold numbers and texts, which are hard to scan unless they line up.
         self._styles = {
             (code, coloured): book.add_format(
-                {"num_format": code} | ({"bg_color": "#FFF2CC"} if coloured else {})
+                {"num_format": code, "align": "left"} | ({"bg_color": "#FFF2CC"} if coloured else {})
             )
-            for code in ("General", "@", "0.000")
+            for code in ("General", "@", "0.000", _TRUTH)
             for coloured in (False, True)
         }
         heading = book.add_format({"bold": True, "bg_color": "#D9E1F2", "bottom": 1})
@@ -99,7 +101,7 @@ class _Sheet:
         for place, (column, cell) in enumerate(zip(self._columns, cells, strict=True)):
             style = self._styles["@" if column.typed_in else "General", coloured]
             if isinstance(cell, bool):
-                sheet.write_boolean(row, place, cell, style)
+                sheet.write_boolean(row, place, cell, self._styles[_TRUTH, coloured])
             elif not isinstance(cell, str):
                 sheet.write_number(row, place, cell, self._styles["0.000", coloured])
             elif not cell:
