@@ -8,7 +8,7 @@ from string import ascii_uppercase
 from typing import NamedTuple
 
 from specvlm_cli.methods.answer_reader.cleaning import unframed
-from specvlm_cli.methods.answer_reader.layout import announced
+from specvlm_cli.methods.answer_reader.lines import announced
 from specvlm_cli.methods.answer_reader.prose import read_prose
 from specvlm_cli.methods.answer_reader.quantities import quantity, same_quantity
 from specvlm_cli.methods.answer_reader.sentences import DENIAL, HEDGE, REFUSAL, deciding_sentences

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from specvlm_cli.data.expectations import Kind
-from specvlm_cli.methods.answer_reader import layout
+from specvlm_cli.methods.answer_reader import lines
 from specvlm_cli.methods.answer_reader.choices import INFERRING_RULES, read_marked_choice
 from specvlm_cli.methods.answer_reader.cleaning import after_thought, cleaned, own_turn, unframed
 from specvlm_cli.methods.answer_reader.literal import read_literal
@@ -18,11 +18,11 @@ from specvlm_cli.methods.answer_reader.tidying import tidy
 
 __all__ = ["Extraction", "after_thought", "closing_brace", "extract"]
 
-_LAYOUT_RULES: dict[str, Callable[[str], str | None]] = {
-    "answer-is": layout.announced,
-    "list": layout.listed,
-    "first-line": layout.first_line,
-    "calculation": layout.calculation,
+_LINE_RULES: dict[str, Callable[[str], str | None]] = {
+    "answer-is": lines.announced,
+    "list": lines.listed,
+    "first-line": lines.first_line,
+    "calculation": lines.calculation,
 }
 _INFERRING_RULES = {
     "yes-no",
@@ -88,26 +88,24 @@ def extract(
 
 
 def _read(text: str, mark: str | None, kind: Kind | None, question: str) -> tuple[str, str]:
-    if mark == "answer-tag" and (announced := layout.announced(text)):
+    if mark == "answer-tag" and (announced := lines.announced(text)):
         text, mark = announced, "answer-is"
     if mark:
         return _narrowed(text if mark == "json" else result_of(text), kind, question), mark
-    for name, rule in _LAYOUT_RULES.items():
+    for name, rule in _LINE_RULES.items():
         if answer := rule(text):
             return _narrowed(answer, kind, question) if name == "answer-is" else answer, name
     last = text.rpartition("\n")[2]
-    if last == text and not layout.is_sentence(text) and not _goes_on(text, kind):
+    if last == text and not lines.is_sentence(text) and not _goes_on(text, kind):
         return text, "bare"
-    if not layout.stands_alone(last) and (
-        found := read_prose(text, kind or implied_kind(question), question)
-    ):
+    if not lines.stands_alone(last) and (found := read_prose(text, kind or implied_kind(question), question)):
         return found
     return last, "sentence" if last == text else "last-line"
 
 
 def _narrowed(answer: str, kind: Kind | None, question: str) -> str:
     """A mark may hold a whole sentence, which is then read as prose."""
-    if not layout.is_sentence(answer) and not _goes_on(answer, kind):
+    if not lines.is_sentence(answer) and not _goes_on(answer, kind):
         return answer
     found = read_prose(answer, kind or implied_kind(question), question)
     return found[0] if found else answer
