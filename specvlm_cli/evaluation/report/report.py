@@ -1,47 +1,50 @@
-"""Writes one offline HTML file with the comparison, and every question with all that the models said."""
+"""Collects the rows as they finish, and fills the page's template with them."""
 
-import base64
-import io
+from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from specvlm_cli.data.images import ImageRef
+import msgspec
+
 from specvlm_cli.data.tasks import Task
 from specvlm_cli.errors import RowError
 from specvlm_cli.evaluation import sentences, tables
-from specvlm_cli.evaluation.contenders import MAJORITY, PREDICTION
-from specvlm_cli.evaluation.grading import RIGHT, Grades
-from specvlm_cli.evaluation.report.chart import Chart
+from specvlm_cli.evaluation.grading import Grades
+from specvlm_cli.evaluation.report import rows
+from specvlm_cli.evaluation.report.chart import Chart, figure
+from specvlm_cli.evaluation.report.pictures import Pictures, Urgency
+from specvlm_cli.evaluation.report.spool import Span, Spool
 from specvlm_cli.evaluation.results import Results
-
-THUMBNAIL_PIXELS = 400_000
 
 _PAGE = Path(__file__).parent / "page"
 
 
 class Report:
+    """Only a short listing of each row stays in memory. Pictures are read when the page is written."""
+
     def __init__(self) -> None:
-        self._rows: list[dict[str, Any]] = []
-        self._thumbnails: list[dict[str, Any]] = []
-        self._positions: dict[str, int] = {}  # of thumbnails, by digest
+        self._listings: list[dict[str, Any]] = []
+        self._details: list[Span] = []
+        self._repeats: Counter[str] = Counter()
+
+    @cached_property
+    def _spool(self) -> Spool:
+        return Spool()
+
+    @cached_property
+    def _pictures(self) -> Pictures:
+        return Pictures(self._spool)
 
     def add(self, task: Task, grades: Grades | None) -> None:
-        scores = grades.scores if grades else {}
-        right = scores.get(PREDICTION, 0.0) >= RIGHT
-        row = {
-            "id": str(task.origin if task.fields.get("id") is None else task.fields["id"]),
-            "question": task.fields.get("question", ""),
-            "options": task.options,
-            "answers": task.fields.get("answers", []),
-            "prediction": task.answer,
-            "right": right if grades else None,
-            "recovered": right and scores.get(MAJORITY, 1.0) < RIGHT,
-            "right_answers": list(filter(grades.is_right, grades.by_answer)) if grades else [],
-            "thumbnail": self._thumbnail_position(task),
-            "record": {name: value for name, value in task.record.items() if name != "image"},
-        }
-        self._rows.append(row)
+        listing = rows.listing(task, grades)
+        key = listing["key"]
+        self._repeats[key] += 1
+        listing["link"] = f"q-{key}" if self._repeats[key] == 1 else f"q-{key}-{self._repeats[key]}"
+        pictures = self._add_pictures(task, (not listing["flagged"], listing["sureness"]))
+        self._listings.append(listing)
+        self._details.append(self._spool.put(_json(rows.details(task, grades) | pictures)))
 
     def write(
         self,
@@ -52,45 +55,53 @@ class Report:
         advice: Sequence[str] = (),
     ) -> None:
         import jinja2
-        import msgspec
 
         environment = jinja2.Environment(
             loader=jinja2.FileSystemLoader(_PAGE), autoescape=True, undefined=jinja2.StrictUndefined
         )
-        # Unlike the standard encoder, this one writes NaN as null, which a browser can parse.
-        environment.policies["json.dumps_function"] = lambda value, **_: msgspec.json.encode(value).decode()
+        environment.filters["figure"] = figure
+        is_graded = bool(results and results.methods)
         page = environment.get_template("report.html").stream(
-            headline=sentences.headline(results) if results else "",
-            caveats=list(sentences.caveats(results)) if results else [],
-            run=msgspec.json.format(msgspec.json.encode(run)).decode(),
-            scope=sentences.scope(results) if results else "",
+            headline=sentences.headline(results) if results and is_graded else self._headline(),
+            caveats=[*sentences.caveats(results), sentences.scope(results)] if results else [],
             remarks=list(sentences.remarks(results)) if results else [],
-            results=results,
-            comparison=results and tables.comparison(results),
-            methods=list(tables.method_labels(results)) if results else [],
-            details=list(tables.details(results)) if results else [],
-            rows=self._rows,
-            thumbnails=self._thumbnails,
+            results=results if is_graded else None,
+            tables=tables,
+            chart=chart if chart and chart.points else None,
+            advice=advice,
+            run=msgspec.json.format(msgspec.json.encode(run)).decode(),
+            any_flagged=any(listing["flagged"] for listing in self._listings),
+            listings=_json(self._listings).decode(),
+            details=(self._spool.get(span).decode() for span in self._details),
+            pictures=self._pictures.embedded(),
         )
         page.dump(file, encoding="utf-8")
 
-    def _thumbnail_position(self, task: Task) -> int | None:
-        """Gives the thumbnail's index, or None for an unreadable image, which a predicted row may have."""
+    def _headline(self) -> str:
+        if not self._listings:
+            return "There are no rows."
+        failed = sum(listing["failed"] for listing in self._listings)
+        flagged = sum(listing["flagged"] for listing in self._listings) - failed
+        answers = sentences.counted(len(self._listings) - failed, "answer")
+        need = f"{flagged:,} need{'s' * (flagged == 1)}" if flagged else "none needs"
+        failures = f" {sentences.counted(failed, 'row')} failed." if failed else ""
+        return f"{answers}, of which {need} review.{failures}"
+
+    def _add_pictures(self, task: Task, urgency: Urgency) -> dict[str, Any]:
+        """Gives the numbers of the row's pictures, and of each turn's crop. A row may have none."""
         try:
-            digest = task.image.source.digest
-            if digest not in self._positions:
-                self._thumbnails.append(_thumbnail(task.image))
-                self._positions[digest] = len(self._thumbnails) - 1
+            images = task.images
         except RowError:
-            return None
-        return self._positions[digest]
+            images = []
+        numbers = [self._pictures.add(image, urgency) for image in images]
+        turns = task.record["search"]["turns"] if images and "search" in task.record else []
+        boxes = (turn["box"] for turn in turns)
+        crops = [
+            box and self._pictures.add(images[0], urgency, (box[0], box[1], box[2], box[3])) for box in boxes
+        ]
+        return {"pictures": numbers, "crops": crops}
 
 
-def _thumbnail(image: ImageRef) -> dict[str, Any]:
-    from specvlm_cli.data.images.pixels import within_area
-
-    bitmap, encoded = image.load(), io.BytesIO()
-    small = within_area(bitmap, THUMBNAIL_PIXELS).copy()
-    small.thumbnail((4096, 4096))  # WebP cannot hold a very long strip
-    small.save(encoded, "WEBP", quality=65, method=1)
-    return {"size": bitmap.size, "base64": base64.b64encode(encoded.getvalue()).decode()}
+def _json(value: object) -> bytes:
+    """Gives JSON that cannot end its script element. NaN becomes null, which a browser can parse."""
+    return msgspec.json.encode(value).replace(b"<", rb"\u003c")

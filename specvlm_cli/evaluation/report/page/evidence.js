@@ -1,0 +1,90 @@
+// Shows all that the models said about a row.
+
+function graded(row, reply) {
+  if (!reply.answer) return element("b", "faint", reply.truncated ? "(cut off)" : "(none)");
+  if (row.right === null || row.failed) return element("b", "", reply.answer);
+  const right = row.right_answers.includes(reply.answer);
+  return element("b", right ? "right" : "wrong", reply.answer, right ? " ✓" : " ✗");
+}
+
+// Gives a line for each answer, and a column of NLLs for each model that scored it.
+function matrix(row) {
+  const { candidates } = row.record;
+  const models = candidates.map((each) => each.model);
+  const scorers = models.filter((model) => candidates.some((each) => Object.hasOwn(each.nll ?? {}, model)));
+  const number = (model) => models.indexOf(model) + 1;
+  const nllCell = (nll) => {
+    const cell = element("td", "figure heat", nll?.toFixed(2));
+    cell.style.setProperty("--heat", Math.exp(-(nll ?? Infinity)));
+    return cell;
+  };
+  const head = element("tr", "",
+    element("th", "", "Pool"),
+    element("th", "", "Answer"),
+    scorers.map((model) => element("th", "figure", `NLL ${number(model)}`)),
+    element("th", "figure", "Consensus"));
+  const lines = candidates.map((each) => element("tr", "",
+    element("td", "", `${number(each.model)}. ${shortName(each.model)} `, each.selected && tag("chosen", "expert")),
+    element("td", "", graded(row, each)),
+    scorers.map((model) => nllCell(each.nll?.[model])),
+    element("td", "figure", each.consensus?.toFixed(2))));
+  return [
+    element("div", "matrix", element("table", "", head, lines)),
+    note(
+      scorers.length && "NLL 1 is how unlikely model 1 finds the answer: lower, and a stronger blue, is likelier. ",
+      "A lower consensus score means that the others agree more. An expert was chosen to write a draft."),
+  ];
+}
+
+function reply(row, role, said) {
+  const title = element("h3", "", `${role} `, element("small", "", `${shortName(said.model)}: `), graded(row, said));
+  return [title, element("div", "said", said.text)];
+}
+
+function verdict(row, said) {
+  if (said.early_exit) return note("The pool agreed, so draft and verdict were skipped.");
+  return [reply(row, "Verdict", said), said.fallback && note(`The prediction is the answer of ${said.fallback}.`)];
+}
+
+function prophetToken(token) {
+  const node = element("span", token.accepted ? "accepted" : "rejected", token.text);
+  const figures = {
+    "The search model's probability": token.p_search,
+    "The prophet's probability": token.p_prophet,
+    "The search model's weight (alpha)": token.alpha,
+    "Consistency, which decides": token.consistency,
+  };
+  node.title = Object.entries(figures).map(([name, value]) => `${name}: ${value?.toPrecision(3)}`).join("\n");
+  return node;
+}
+
+function turn({ text, box, drafted, accepted, tokens, error }, index) {
+  const facts = [
+    box && `zooms to left ${box[0]}, top ${box[1]}, right ${box[2]}, bottom ${box[3]} px`,
+    drafted && `keeps ${accepted} of ${drafted} drafted tokens`,
+    error,
+  ];
+  return [
+    element("h3", "", `Turn ${index + 1} `, element("small", "", facts.filter(Boolean).join("; "))),
+    tokens?.length && element("div", "said", "Prophet: ", tokens.map(prophetToken)),
+    element("div", "said", text),
+  ];
+}
+
+function search({ turns }) {
+  const key = note(
+    "The search model ", element("span", "accepted", "accepted"), " or ", element("span", "rejected", "rejected"),
+    " each of the prophet's tokens. Point at one for its figures.");
+  return [turns.map(turn), turns.some((each) => each.tokens?.length) && key];
+}
+
+function evidence(row) {
+  const { record } = row;
+  const parts = [
+    record.candidates?.length && matrix(row),
+    record.search && search(record.search),
+    record.drafts?.map((draft) => reply(row, "Draft", draft)),
+    record.verdict && verdict(row, record.verdict),
+  ].flat(Infinity).filter(Boolean);
+  return parts.length && element("details", "evidence", element("summary", "", "What the models said ", kbd("D")), parts);
+}

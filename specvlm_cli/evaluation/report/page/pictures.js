@@ -1,0 +1,72 @@
+// Shows a row's pictures and crops. Each is decoded only when it is shown.
+
+// While the page is loading, a picture is whole once something follows it.
+async function loadPicture(number) {
+  while (document.readyState === "loading" && !byId(`picture-${number}`)?.nextSibling) {
+    await new Promise((resume) => setTimeout(resume, 50));
+  }
+  return byId(`picture-${number}`) ? embedded(`picture-${number}`) : { url: "" };
+}
+
+// Lists the pictures, and then the search's crops in order.
+function viewsOf({ subject, pictures, crops, record }) {
+  const names = [subject.images ?? subject.image].flat();
+  const title = (index) => [
+    pictures.length > 1 && `Picture ${index + 1}`,
+    names.length === pictures.length && names[index]?.split(/[\\/]/).pop(),
+    record.page && `page ${record.page}`,
+  ].filter(Boolean).join(", ") || "Picture";
+  const turns = record.search?.turns ?? [];
+  return [
+    ...pictures.map((number, index) => ({ number, title: title(index), turns: index ? [] : turns })),
+    ...crops.flatMap((number, index) =>
+      number === null ? [] : { number, title: `Crop of turn ${index + 1}`, turns: [] }),
+  ];
+}
+
+function reduction({ original, size }) {
+  if (size[0] >= original[0]) return "";
+  return `Reduced from ${original.join(" × ")} to ${size.join(" × ")} pixels. For small print, open the original.`;
+}
+
+function framed({ original: [width, height], url }, { title, turns }) {
+  const box = ([left, top, right, bottom], className, label) => {
+    const node = element("span", className, label && element("b", "", label));
+    const insets = [top / height, 1 - right / width, 1 - bottom / height, left / width];
+    node.style.inset = insets.map((share) => `${100 * share}%`).join(" ");
+    return node;
+  };
+  const boxes = turns.map((turn, index) => [
+    (turn.vetoed ?? []).map((vetoed) => box(vetoed, "zoom vetoed")),
+    turn.box && box(turn.box, "zoom", `${index + 1}`),
+  ]);
+  const image = Object.assign(new Image(), { decoding: "async", src: url, alt: title, draggable: false });
+  const frame = element("span", "frame", image, boxes);
+  frame.style.setProperty("--ratio", width / height);
+  return frame;
+}
+
+function thumbnail(view, enlarge) {
+  const figure = element("figure", "", note("Loading the picture…"));
+  loadPicture(view.number).then((picture) => {
+    if (!figure.isConnected) return;
+    if (!picture.url) return fill(figure, note(`${view.title} could not be read.`));
+    const opener = Object.assign(button("enlarge", enlarge, framed(picture, view)), { ariaLabel: `Enlarge ${view.title}` });
+    fill(figure, opener, element("figcaption", "note", view.title, " ", element("span", "review", reduction(picture))));
+  });
+  return figure;
+}
+
+function gallery(row) {
+  const views = viewsOf(row);
+  const figures = views.map((view, index) => thumbnail(view, () => openViewer(views, index)));
+  const crops = figures.splice(row.pictures.length);
+  const hasVeto = views[0].turns.some((turn) => turn.vetoed?.length);
+  return element("div", "gallery",
+    element("div", figures.length > 1 ? "several" : "", figures),
+    crops.length && element("div", "crops", crops),
+    note(
+      crops.length && "Orange boxes are where the search zoomed, numbered by turn. ",
+      hasVeto && "The prophet turned down the dashed ones. ",
+      element("span", "hint", "Click a picture or press ", kbd("Z"), " to enlarge it.")));
+}
