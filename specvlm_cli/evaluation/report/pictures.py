@@ -5,6 +5,7 @@ Every picture is sure of an equal part of a third of the budget. The rest goes t
 
 import base64
 import io
+import logging
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -27,9 +28,12 @@ LEAST_PIXELS = 40_000
 
 _PIXELS_PER_BYTE = 50  # A chart packs about this well, so a larger first try would be wasted.
 _BATCH = 4
+_MANY = 100  # So many take long enough to be announced.
 _WEBP_SIDE, _JPEG_SIDE = 16_383, 65_500
 
 Urgency = tuple[bool, float]  # The lowest comes first.
+
+logger = logging.getLogger(__name__)
 
 
 class Embedded(NamedTuple):
@@ -66,6 +70,8 @@ class Pictures:
     def embedded(self) -> Iterator[Embedded]:
         """Yields the most urgent first, and holds only a few in memory."""
         queue = sorted(self._wanted.values(), key=lambda wanted: wanted.urgency)
+        if len(queue) >= _MANY:
+            logger.info("embedding %s pictures in the report", f"{len(queue):,}")
         assured = BUDGET_BYTES // (3 * len(queue) or 1)
         spare = BUDGET_BYTES - assured * len(queue)
         with ThreadPoolExecutor(_BATCH) as threads:
