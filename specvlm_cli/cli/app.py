@@ -13,6 +13,7 @@ import typer
 from specvlm_cli.cli import terminal
 from specvlm_cli.cli.ask import ask
 from specvlm_cli.cli.cache import cache
+from specvlm_cli.cli.calibrate import calibrate
 from specvlm_cli.cli.evaluate import evaluate
 from specvlm_cli.cli.importing import import_
 from specvlm_cli.cli.stages import stage_command
@@ -37,6 +38,7 @@ for name, purpose in (
     panel = "Self-prophetic decoding" if name == "prophesy" else "Speculative Verdict"
     app.command(name, help=purpose)(stage_command(name, panel))
 app.command()(evaluate)
+app.command()(calibrate)
 app.command()(ask)
 app.command("import")(import_)
 app.command()(cache)

@@ -1,5 +1,6 @@
 """`specvlm ask` answers one question about one image."""
 
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
@@ -35,8 +36,10 @@ def ask(
     )
     with Pipeline(settings, terminal.progress()) as pipeline:
         stages = predicting_stages(settings)
-        pipeline.audit.check_settings([stage.name for stage in stages])
-        pipeline.apply(stages, [task])
+        logging.getLogger("specvlm_cli.pipeline.pipeline").setLevel(
+            logging.CRITICAL
+        )  # a failure is raised below
+        (task,) = pipeline.run(stages, [task])
     if failure := task.record.get("error"):
         raise RunError(failure["message"].removeprefix("ask: "))
     if as_json:
@@ -76,6 +79,9 @@ def _transcript(record: Record) -> Iterator[tuple[str, str]]:
     if verdict := record.get("verdict"):
         if verdict.get("early_exit"):
             yield "No verdict was needed", "The whole pool agrees."
+            return
+        if "voters" in verdict:
+            yield "The pool's vote decided", ""
             return
         stand_in = f"\nThe answer is that of {verdict['fallback']}." if "fallback" in verdict else ""
         yield f"Verdict {verdict['model']}: {_answer(verdict)}", verdict["text"] + stand_in

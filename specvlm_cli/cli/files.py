@@ -9,17 +9,15 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from specvlm_cli.cli.running import Run
-from specvlm_cli.data.output import atomic_file, open_output
+from specvlm_cli.data.output import atomic_file, is_table, open_output
 from specvlm_cli.data.tasks import Task
 from specvlm_cli.errors import UsageError
-from specvlm_cli.evaluation.report import Report
+from specvlm_cli.evaluation.report import Chart, Report
 from specvlm_cli.pipeline.description import describe_run
 
 if TYPE_CHECKING:
     from specvlm_cli.evaluation.grading import Grades
     from specvlm_cli.evaluation.results import Results
-
-TABLES = (".csv", ".tsv", ".xlsx")
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +25,8 @@ logger = logging.getLogger(__name__)
 class Files:
     def __init__(self, run: Run, output: Path | None, report: Path | None, stack: ExitStack) -> None:
         self.results: Results | None = None  # for the report, once they are known
+        self.advice: list[str] = []
+        self.chart: Chart | None = None
         self._rows = stack.enter_context(open_output(output, run.is_spoilt)) if output else None
         self._report_file = stack.enter_context(atomic_file(report, run.is_spoilt)) if report else None
         self._report = Report() if report else None
@@ -40,11 +40,9 @@ class Files:
     def write_report(self, run: Run) -> None:
         if self._report and self._report_file:
             described = self.results.run if self.results else describe_run(run.pipeline)
-            self._report.write(self._report_file, described, self.results)
-
-
-def is_table(path: Path | None) -> bool:
-    return path is not None and path.suffix.lower() in TABLES
+            self._report.write(
+                self._report_file, described, self.results, chart=self.chart, advice=self.advice
+            )
 
 
 @contextmanager

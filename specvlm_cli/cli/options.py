@@ -38,6 +38,7 @@ _PANELS = {
     "quantize": "Running",
     "alone": "Grading",
     "column": "Input",
+    "calibration": "Running",
 }
 
 Command = Callable[..., None]

@@ -30,6 +30,10 @@ class Printer:
     def gap(self) -> None:
         self._console.print()
 
+    def line(self, text: str) -> None:
+        """Prints it unwrapped, so that it can be pasted."""
+        self._console.print(printable(text), soft_wrap=True)
+
     def text(self, *paragraphs: str, style: str | None = None) -> None:
         width = min(WIDTH, self._console.width)
         for paragraph in map(printable, paragraphs):

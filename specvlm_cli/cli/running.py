@@ -14,7 +14,7 @@ import orjson
 import typer
 
 from specvlm_cli.cli import terminal
-from specvlm_cli.data.output import atomic_file, is_stream
+from specvlm_cli.data.output import atomic_file, is_stream, is_table
 from specvlm_cli.data.reading import read_tasks
 from specvlm_cli.data.tasks import Task
 from specvlm_cli.errors import RunError, UsageError
@@ -94,9 +94,9 @@ def input_tasks(
     in_place = source and output and source.is_file() and output.is_file() and output.samefile(source)
     if in_place and (settings.limit is not None or settings.shard):
         raise UsageError("writing over the input with --limit or --shard would lose its other rows")
-    if in_place and output and output.suffix.lower() == ".xlsx":
+    if in_place and output and is_table(output):
         raise UsageError(
-            f"writing over {output} would lose its other sheets and its formats; give -o another name"
+            f"writing over {output} could lose cells that are no part of a question; give -o another name"
         )
     replaces_rows = output and not is_stream(output) and output.is_file() and output.stat().st_size
     if replaces_rows and not settings.shard and _may_block(source, sys.stdin.fileno):

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from specvlm_cli.cli.options import Command, DryRun, Output, ReportFile, Source, Summary, with_settings
+from specvlm_cli.data.output import is_table
 from specvlm_cli.errors import UsageError
 from specvlm_cli.settings import Settings
 
@@ -18,12 +19,12 @@ def stage_command(name: str, panel: str) -> Command:
         dry_run: DryRun = False,
     ) -> None:
         from specvlm_cli.cli.dry_run import show_plan
-        from specvlm_cli.cli.files import is_table, require_distinct, writing
+        from specvlm_cli.cli.files import require_distinct, writing
         from specvlm_cli.cli.running import input_tasks, running
         from specvlm_cli.pipeline.stages import COMMANDS
 
         stages = COMMANDS[name]
-        if name in ("score", "draft") and (report or is_table(output)):
+        if name in ("score", "draft") and (report or (output and is_table(output))):
             raise UsageError(
                 f"{name} gives no prediction for a table or a report; use verdict, or write JSONL"
             )

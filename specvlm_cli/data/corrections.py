@@ -70,7 +70,12 @@ class Corrections:
         return count
 
     def apply(self, task: Task) -> None:
-        """Sets the record's `correction`, which settles the row, so that it no longer needs review."""
+        if text := self.find(task):
+            task.record["correction"] = text
+            self.applied += 1
+
+    def find(self, task: Task) -> str | None:
+        """Gives the row's correction: that of a file, or else one that the row itself holds."""
         found = None
         if self and task.fields:
             with suppress(RowError):  # the row fails in its turn
@@ -78,13 +83,16 @@ class Corrections:
             found = found or self._by_name.get((_name(task), _question(task)))
         if found:
             self._matched.add(found.origin)
+            return found.text
         with suppress(RowError):  # a user's own field of that name may hold anything
-            text = found.text if found else own_correction(task)
-            if text and not found and "image_id" in task.fields and _stated_id(task) != task.image_id:
-                logger.warning("%s: its correction is of another image, and is not used", task.origin)
-            elif text:
-                task.record["correction"] = text
-                self.applied += 1
+            if (
+                not (text := own_correction(task))
+                or "image_id" not in task.fields
+                or _stated_id(task) == task.image_id
+            ):
+                return text
+            logger.warning("%s: its correction is of another image, and is not used", task.origin)
+        return None
 
     def unmatched(self) -> Iterator[Correction]:
         return (

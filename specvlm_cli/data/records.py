@@ -39,6 +39,7 @@ class Candidate(Response, total=False):
 class Verdict(Response, total=False):
     fallback: str  # the expert whose answer stands in for a missing one
     early_exit: bool  # the pool agreed, so `model` is its first member
+    voters: list[str]  # their vote decided, so `model` is one that gave the answer
     shortened: list[str]  # the experts whose reasoning did not fit, so that it read only their answers
 
 
@@ -105,6 +106,7 @@ class Record(TypedDict, total=False):
     page: int
     columns: dict[str, str]  # by field, the column that --column copied it from
     candidates: list[Candidate]
+    pool: list[str]  # in a cascade, whose candidates are only the models that it asked
     drafts: list[Response]
     verdict: Verdict
     search: Search
@@ -118,6 +120,16 @@ class Record(TypedDict, total=False):
     baselines: dict[str, Response]
     score: float | None
     error: Failure | None
+
+
+def is_vote(record: Record) -> bool:
+    return "voters" in record.get("verdict", {})
+
+
+def deciding_model(record: Record) -> str | None:
+    """Names the verdict model, if one was asked."""
+    verdict = record.get("verdict")
+    return verdict["model"] if verdict and not verdict.get("early_exit") and not is_vote(record) else None
 
 
 def total_usage(*usages: Usage | None) -> Usage:

@@ -42,6 +42,7 @@ class Task:
             if not self.failed:
                 self.fail("input", error)
         self.root_is_chosen = False  # by --image-root, which then outranks the recorded path
+        self.is_labelled_by_correction = False
         self.forgotten: set[str] = set()  # the stages whose work was dropped from its record
 
     @classmethod

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Literal, NamedTuple
 
+from specvlm_cli.data.records import deciding_model
 from specvlm_cli.data.tasks import Task
 from specvlm_cli.errors import RowError, SpecvlmError, UsageError
 from specvlm_cli.methods.calls import direct_request, response
@@ -95,13 +96,20 @@ def _lacking(task: Task, settings: Settings) -> list[_Baseline]:
         if model not in drafted
     ]
     verdict, search = record.get("verdict"), record.get("search")
-    decider = verdict["model"] if verdict and not verdict.get("early_exit") else None
+    decider = deciding_model(record)
     if (
         decider not in pool
         and (model := decider or settings.verdict)
         and (pool or verdict or VERDICT_ALONE in also)
     ):
-        wanted.append(_Baseline(VERDICT_ALONE, model, "answer", bool(verdict) and model == settings.verdict))
+        wanted.append(
+            _Baseline(
+                VERDICT_ALONE,
+                model,
+                "answer",
+                bool(verdict) and model == settings.verdict and settings.verdict_mode != "vote",
+            )
+        )
     if (search or SEARCH_ALONE in also) and (model := (search and search.get("model")) or settings.search):
         wanted.append(_Baseline(SEARCH_ALONE, model, "answer", bool(search) and model == settings.search))
     held = {(name, reply["model"]) for name, reply in record.get("baselines", {}).items()}

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
-from specvlm_cli.data.records import Response, Search, Usage
+from specvlm_cli.data.records import Response, Search, Usage, deciding_model
 from specvlm_cli.data.tasks import Task
 from specvlm_cli.evaluation.baselines import VERDICT_ALONE, reasoning_name
 from specvlm_cli.methods.answer_reader.votes import majority
@@ -56,18 +56,24 @@ def contenders_of(task: Task) -> dict[str, Contender]:
     drafting = selecting.plus([each.get("usage") for each in drafts])
     deciding = drafting.plus([step.get("usage") for step in (verdict, search) if step])
 
+    if verdict and "voters" in verdict and len(verdict["voters"]) < len(candidates):  # a cascade, replayed
+        deciding = NOTHING.plus(
+            each.get("usage") for each in candidates if each["model"] in verdict["voters"]
+        )
     contenders = {PREDICTION: Contender([task.answer], deciding)}
     contenders |= {each["model"]: _single(each) for each in candidates}
     contenders |= {name: _single(each) for name, each in record.get("baselines", {}).items()}
     contenders |= {reasoning_name(each["model"]): _single(each) for each in drafts}
-    if verdict and not verdict.get("early_exit") and verdict["model"] in contenders:
+    if verdict and deciding_model(record) in contenders:
         contenders[VERDICT_ALONE] = contenders[verdict["model"]]
-    if len(candidates) > 1:
+    if len(candidates) > 1 and "pool" not in record:  # a cascade's rows have too few answers for these
         answers, ranked = [each["answer"] for each in candidates], by_consensus(candidates)
         contenders[MAJORITY] = Contender([majority(answers)], answering)
-        contenders[CONSENSUS] = Contender([ranked[0]["answer"]], selecting)
         contenders[ANY_CORRECT] = Contender(answers, answering)
-        contenders[EARLY_EXIT] = contenders[CONSENSUS if is_unanimous(candidates) else PREDICTION]
+        if not (verdict and "voters" in verdict) or "consensus" in candidates[0]:
+            contenders[CONSENSUS] = Contender([ranked[0]["answer"]], selecting)
+        if not (verdict and "voters" in verdict):
+            contenders[EARLY_EXIT] = contenders[CONSENSUS if is_unanimous(candidates) else PREDICTION]
         if experts := drafts or [each for each in ranked if each.get("selected")]:
             contenders[EXPERT_MAJORITY] = Contender([majority(each["answer"] for each in experts)], drafting)
     if search:

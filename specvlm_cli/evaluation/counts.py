@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from specvlm_cli.data.records import Record, Search
+from specvlm_cli.data.records import Record, Search, deciding_model
 from specvlm_cli.data.tasks import Task
 from specvlm_cli.evaluation.baselines import VERDICT_ALONE
 from specvlm_cli.evaluation.contenders import CONSENSUS, PREDICTION
@@ -69,6 +69,7 @@ class Counts:
     failed_graded: int = 0
     needs_review: int = 0
     unclear: int = 0
+    confidences: list[tuple[float, bool, bool]] = field(default_factory=list)  # with is right, and is trusted
     corrected: int = 0  # rows whose reference is a correction
     scorers: Counter[str] = field(default_factory=Counter)
     in_pool: Counter[str] = field(default_factory=Counter)
@@ -91,6 +92,9 @@ class Counts:
             self.search.add(record["search"])
         if grades is None:
             return
+        if "confidence" in record:
+            is_trusted = not record["needs_review"] and "correction" not in record
+            self.confidences.append((record["confidence"], grades.scores[PREDICTION] >= RIGHT, is_trusted))
         self.unclear += grades.unclear
         self.rivals.update(dict.fromkeys(_rivals(record)))
         self.exits.add(record, grades)
@@ -103,8 +107,9 @@ class Counts:
 
 
 def _rivals(record: Record) -> Iterator[tuple[str, str]]:
-    if (verdict := record.get("verdict")) and not verdict.get("early_exit"):
-        yield "verdict", verdict["model"]
+    if model := deciding_model(record):
+        yield "verdict", model
+    yield from (("pool", each) for each in record.get("pool", ()))
     if search := record.get("search"):
         named = (("search", search.get("model")), ("prophet", search.get("prophet")))
         yield from ((role, model) for role, model in named if model)

@@ -106,6 +106,7 @@ class Evaluation:
                     and not task.fields.get("answers")
                 ):
                     task.fields["answers"] = [task.record["correction"]]
+                    task.is_labelled_by_correction = True
                     self._counts.corrected += 1
                 task.record.pop("reading", None)
             graded = self._grade_window(pipeline, window)
@@ -252,7 +253,11 @@ class Evaluation:
         return predicting_stages(settings, searching=bool(self._sweep and self._sweep.concerns_search))
 
     def _record(self, task: Task, grades: Grades | None) -> None:
-        if self._settings.origin("review_below") and "agreement" in task.record:
+        if (
+            self._settings.origin("review_below")
+            and "agreement" in task.record
+            and "confidence" not in task.record
+        ):
             flag_for_review(task.record, self._settings.review_below)
         self._counts.add(task, grades)
         task.record.pop("score", None)

@@ -39,8 +39,8 @@ class LastRun:
         self._unpaired: dict[int, str] = {}  # answers by position
         self._positions: dict[int, list[int]] = defaultdict(list)  # by key
         self._saved: set[int] = set()  # the positions of those that another program made
-        predicted = False
-        for position, task in enumerate(read_tasks(path, structs.replace(settings, limit=None, shard=None))):
+        predicted, whole = False, structs.replace(settings, limit=None, shard=None)
+        for position, task in enumerate(read_tasks(path, whole, required=("prediction",))):
             predicted |= task.prediction is not None
             if task.fields:
                 self._unpaired[position] = task.prediction or ""

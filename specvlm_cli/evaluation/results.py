@@ -8,7 +8,7 @@ from specvlm_cli.evaluation.contenders import PREDICTION
 from specvlm_cli.evaluation.counts import Counts
 from specvlm_cli.evaluation.grade_table import NO_GROUP, GradeTable
 from specvlm_cli.evaluation.last_run import Flip
-from specvlm_cli.evaluation.statistics import Estimate
+from specvlm_cli.evaluation.statistics import Estimate, calibration_error
 
 
 class MethodResult(NamedTuple):
@@ -81,6 +81,13 @@ class Results:
             "failed_gates": self.failed_gates,
             "run": self.run,
         }
+        if counts.confidences:
+            confidences, right, trusted = zip(*counts.confidences, strict=True)
+            figures["calibration"] = {
+                "error": calibration_error(confidences, right),
+                "trusted": sum(trusted),
+                "trusted_right": sum(map(min, right, trusted)),
+            }
         if self.sweep:
             figures["sweep"] = _summaries(self.sweep)
         if self.groups:

@@ -1,12 +1,12 @@
 """Puts the results into sentences and figures for people. Scores are shown in percent."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from specvlm_cli.evaluation import contenders
 from specvlm_cli.evaluation.baselines import SEARCH_ALONE, VERDICT_ALONE, reasoning_name
 from specvlm_cli.evaluation.counts import ExitCounts, SearchCounts
 from specvlm_cli.evaluation.results import Change, Results
-from specvlm_cli.evaluation.statistics import Estimate
+from specvlm_cli.evaluation.statistics import Estimate, calibration_error
 
 
 def percent(share: float) -> str:
@@ -65,7 +65,9 @@ def caveats(results: Results) -> Iterator[str]:
         yield f"It takes {tokens}{prices if ours.cost or best.cost else ''}."
     for role, model, rows in results.not_compared:
         where = f" on {rows:,} of the rows" if rows < results.graded else ""
-        if role == "prophet":
+        if role == "pool":
+            yield f"The cascade did not ask {model}{where}, so it was not compared."
+        elif role == "prophet":
             yield f"The prophet, {model}, was not compared alone{where}."
         else:
             yield (
@@ -118,10 +120,22 @@ def remarks(results: Results) -> Iterator[str]:
     counts = results.counts
     if counts.needs_review:
         yield f"Flagged needs_review: {counts.needs_review:,} of {counted(counts.rows, 'row')}."
+    if counts.confidences:
+        yield _calibration(counts.confidences)
     if counts.exits.unanimous and results.early_exit:
         yield _early_exit(counts.exits, results.early_exit)
     if counts.search.searches:
         yield _search(counts.search)
+
+
+def _calibration(rows: Sequence[tuple[float, bool, bool]]) -> str:
+    confidences, right, _ = zip(*rows, strict=True)
+    trusted = [is_right for _, is_right, is_trusted in rows if is_trusted]
+    of_which = f", of which {percent(sum(trusted) / len(trusted))}% are right" if trusted else ""
+    return (
+        f"The calibration trusts {len(trusted):,} of {counted(len(rows), 'graded row')}{of_which}. Its "
+        f"confidence is off from the accuracy by {percent(calibration_error(confidences, right))} points."
+    )
 
 
 def _early_exit(exits: ExitCounts, difference: Estimate) -> str:

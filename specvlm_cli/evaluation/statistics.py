@@ -54,6 +54,19 @@ def mean_difference(
     return Estimate(mean, min(low, mean), max(high, mean), len(differences))
 
 
+def effective_rows(scores: Sequence[float], images: Sequence[int]) -> float:
+    """Gives how many independent rows would be as precise."""
+    return _moments(scores, images, None).size
+
+
+def calibration_error(confidences: Sequence[float], right: Sequence[bool]) -> float:
+    """Gives the mean gap between confidence and accuracy, over ten bins of equal width."""
+    gaps: dict[int, float] = defaultdict(float)
+    for confidence, is_right in zip(confidences, right, strict=True):
+        gaps[min(int(10 * confidence), 9)] += confidence - is_right
+    return sum(map(abs, gaps.values())) / len(right)
+
+
 def t_quantile(freedom: int) -> float:
     """Gives the 97.5th percentile of Student's t, by Fisher's expansion."""
     terms = (

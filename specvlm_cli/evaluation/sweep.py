@@ -15,7 +15,7 @@ _FIXED = frozenset(
     {"preset", "cache", "device", "device_memory", "batch_size", "concurrency", "window", "trust_remote_code"}
     | {"refresh", "max_cost", "models", "limit", "shard", "image_root", "also"}
     | {"feature_cache", "hub_kernels", "redo", "alone", "read_predictions", "origins"}
-    | {"column", "sheet", "question", "questions", "corrections", "corrections_as_answers"}
+    | {"column", "sheet", "question", "questions", "corrections", "corrections_as_answers", "calibration"}
 )
 
 

@@ -1,6 +1,6 @@
 """Says which predictions a person should check, and why. This is ours, and in neither paper."""
 
-from specvlm_cli.data.records import Record, Search
+from specvlm_cli.data.records import Record, Search, is_vote
 
 
 def flag_for_review(record: Record, below: float) -> None:
@@ -17,12 +17,14 @@ def flag_for_review(record: Record, below: float) -> None:
 
 def _of_verdict(record: Record, below: float) -> str | None:
     if record["verdict"]["answer"] is None:
-        return "The verdict model gave no answer."
+        return "No model gave an answer." if is_vote(record) else "The verdict model gave no answer."
     if record["agreement"] >= below:
         return None
-    if not (voters := len(record.get("candidates") or record.get("drafts", ()))):
+    if not (
+        voters := len(record["verdict"].get("voters") or record.get("candidates") or record.get("drafts", ()))
+    ):
         return "The search did not give this answer."
-    return f"{record['agreement']:.0%} of the {voters} smaller models' answers agree with this one."
+    return f"{record['agreement']:.0%} of the pool's {voters} answers agree with this one."
 
 
 def _of_search(record: Record, below: float) -> str | None:

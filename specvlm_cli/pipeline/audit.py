@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 
+from specvlm_cli.data.records import is_vote
 from specvlm_cli.data.tasks import Task
 from specvlm_cli.pipeline import provenance
 from specvlm_cli.pipeline.stages import OUTDATES, forget
@@ -53,7 +54,12 @@ class Audit:
         dropped = set(OUTDATES.get(always_runs or "", ()))
         found: dict[str, None] = {}
         for stage, facts in known.items():
-            if stage not in dropped and (differences := self._differences_of(stage, facts, task)):
+            is_cascades = stage == "verdict" and not facts and is_vote(task.record)
+            if (
+                stage not in dropped
+                and not is_cascades
+                and (differences := self._differences_of(stage, facts, task))
+            ):
                 if self._settings.redo and stage in may_run:
                     forget(task, stage)
                     dropped.update(OUTDATES[stage])

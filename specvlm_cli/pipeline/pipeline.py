@@ -7,9 +7,11 @@ from typing import Self
 from specvlm_cli.data.corrections import Corrections
 from specvlm_cli.data.tasks import Task
 from specvlm_cli.errors import UsageError
+from specvlm_cli.methods.calibrated.file import calibration_of
 from specvlm_cli.methods.prompts import check_prompts
 from specvlm_cli.methods.review import flag_for_review
 from specvlm_cli.pipeline.audit import Audit
+from specvlm_cli.pipeline.calibrating import Calibrated
 from specvlm_cli.pipeline.planning import Planner, run_first
 from specvlm_cli.pipeline.stages import Stage
 from specvlm_cli.requests import Request
@@ -50,6 +52,7 @@ class Pipeline:
         self._piped = piped
         self.audit = Audit(settings)
         self.corrections = Corrections(settings)
+        self._calibrated = Calibrated(fit, settings) if (fit := calibration_of(settings)) else None
         self.device_manager = DeviceManager()
         self.store = Store(settings.cache, settings.feature_cache * 2**30)
         models = Models(Resources(settings, self.store, self.device_manager, self.stats))
@@ -77,10 +80,14 @@ class Pipeline:
     def admit(self, task: Task, may_run: Sequence[str], always_runs: str | None) -> None:
         self.audit.check_row(task, may_run, always_runs)
         self.corrections.apply(task)
+        if self._calibrated and always_runs in (None, "verdict", "prophesy"):
+            self._calibrated.check_row(task, may_run, is_graded=always_runs is None)
 
     def end(self) -> None:
         """Reports the settings and the corrections that were not used."""
         self.audit.finish()
+        if self._calibrated:
+            self._calibrated.finish()
         if unmatched := list(self.corrections.unmatched()):
             part = " in this part of the rows" * (
                 self.settings.limit is not None or bool(self.settings.shard)
@@ -140,8 +147,10 @@ class Pipeline:
         return window
 
     def _settle(self, task: Task) -> None:
-        """Gives a row its final answer, where corrections are in use."""
+        """Gives a row its confidence and its final answer, where a calibration or corrections are in use."""
         correction = task.record.get("correction")
+        if self._calibrated:
+            self._calibrated.apply(task)
         if correction and "needs_review" in task.record:
             flag_for_review(task.record, self.settings.review_below)
         if correction or (self.settings.corrections and task.prediction is not None):

@@ -9,10 +9,11 @@ from typing import Any
 import msgspec
 
 from specvlm_cli.data.images.source import Source
-from specvlm_cli.data.records import Made, Record
+from specvlm_cli.data.records import Made, Record, deciding_model, is_vote
 from specvlm_cli.data.tasks import Task
 from specvlm_cli.errors import RowError
 from specvlm_cli.methods.prompts import prompts_for
+from specvlm_cli.methods.self_prophetic_decoding.episode import prophet_of
 from specvlm_cli.requests import key_of
 from specvlm_cli.requests.backend import Backend
 from specvlm_cli.settings import ModelSettings, Settings
@@ -85,10 +86,11 @@ def facts_by_stage(record: Record) -> dict[str, Facts]:
     """Gives what is known of how each stage in the record ran. Version 0.1 noted only a part of it."""
     known: dict[str, Facts] = {"draft": {}} if "drafts" in record else {}
     if candidates := record.get("candidates"):
-        experts = sum(bool(each.get("selected")) for each in candidates)
-        known["score"] = {"pool": tuple(each["model"] for each in candidates), "experts": experts}
-    if verdict := record.get("verdict"):
-        known["verdict"] = {} if verdict.get("early_exit") else {"verdict": verdict["model"]}
+        known["score"] = {"pool": tuple(record.get("pool") or (each["model"] for each in candidates))}
+        if experts := sum(bool(each.get("selected")) for each in candidates):
+            known["score"]["experts"] = experts
+    if "verdict" in record:
+        known["verdict"] = {"verdict": model} if (model := deciding_model(record)) else {}
     if search := record.get("search"):
         named = {"search": search.get("model"), "protocol": search.get("protocol")}
         known["prophesy"] = {name: value for name, value in named.items() if value}
@@ -97,7 +99,18 @@ def facts_by_stage(record: Record) -> dict[str, Facts]:
     noted = record.get("made", {}).get("stages", {})
     for stage in known.keys() & noted.keys():
         known[stage] |= _defaults_of(stage) | noted[stage]
+    if is_vote(record):  # which no other setting of the verdict bears on
+        known["verdict"] = {} if "pool" in record else {"verdict_mode": "vote"}
     return {stage: known[stage] for stage in OF_STAGE if stage in known}
+
+
+def facts_of_settings(stage: str, settings: Settings) -> Facts:
+    """Gives the facts that this stage would have, if it ran now."""
+    prophet = prophet_of(settings)
+    facts = {name: getattr(settings, name) for name in OF_STAGE[stage]}
+    facts |= {"experts": min(settings.experts, len(settings.pool)), "prophet": prophet or "none"}
+    models = {"verdict": [settings.verdict], "prophesy": [settings.search, prophet]}.get(stage, settings.pool)
+    return facts | _digests(stage, list(filter(None, models)), settings)
 
 
 def differences(
@@ -137,7 +150,9 @@ def models_of(stage: str, record: Record) -> tuple[str, ...]:
         return tuple(filter(None, (record["search"].get("model"), record["search"].get("prophet"))))
     if stage == "verdict":
         return (record["verdict"]["model"],)
-    return tuple(each["model"] for each in record.get("candidates") or record["drafts"])
+    return tuple(
+        record.get("pool") or (each["model"] for each in record.get("candidates") or record["drafts"])
+    )
 
 
 @cache
@@ -150,6 +165,7 @@ def _question_digest(task: Task) -> str:
 
 
 def _digests(stage: str, models: Sequence[str], settings: Settings) -> Facts:
+    models = sorted(models)
     templates = [prompts_for(model, settings).starting_with(_PROMPTS_OF_STAGE[stage]) for model in models]
     plain = msgspec.structs.asdict(ModelSettings())
     tables = [
@@ -160,5 +176,5 @@ def _digests(stage: str, models: Sequence[str], settings: Settings) -> Facts:
         }
         for model in models
     ]
-    digests = {"prompts": templates} | ({"models": tables} if any(tables) else {})
+    digests = {"prompts": templates, "models": tables}
     return {name: key_of(content)[:DIGEST_CHARS] for name, content in digests.items()}

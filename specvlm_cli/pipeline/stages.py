@@ -12,6 +12,8 @@ from specvlm_cli.data.pages import FIND
 from specvlm_cli.data.tasks import Task
 from specvlm_cli.errors import RowError, UsageError
 from specvlm_cli.methods import search_protocols
+from specvlm_cli.methods.calibrated import deciding
+from specvlm_cli.methods.calibrated.file import calibration_of
 from specvlm_cli.methods.calls import direct_request
 from specvlm_cli.methods.page_finding import find_page
 from specvlm_cli.methods.self_prophetic_decoding.episode import prophet_of
@@ -67,11 +69,11 @@ def forget(task: Task, stage: str) -> None:
     held = {each for each in OUTDATES[stage] if record.pop(_PARTS[each], None) is not None}
     task.forgotten |= held
     if held & {"verdict", "prophesy"}:
-        for name in ("agreement", "needs_review", "review_reason", "score"):
+        for name in ("agreement", "needs_review", "review_reason", "confidence", "score"):
             record.pop(name, None)
         task.row.pop("prediction", None)
         task.fields.pop("prediction", None)
-    for name in ("baselines", "reading"):
+    for name in ("baselines", "reading", *["pool"] * (stage == "score")):
         record.pop(name, None)
     for each in held:
         task.record.get("made", {}).get("stages", {}).pop(each, None)
@@ -132,6 +134,13 @@ def _search_pair(settings: Settings) -> tuple[str, str] | None:
     return (str(settings.search), prophet) if prophet else None
 
 
+def _has_experts(task: Task) -> bool:
+    """A vote's candidates were never scored. Those of another program are taken as they stand."""
+    candidates = task.record.get("candidates")
+    was_polled = "score" in task.record.get("made", {}).get("stages", {})
+    return candidates is not None and (not was_polled or any("selected" in each for each in candidates))
+
+
 def _has_drafts(task: Task) -> bool:
     return bool(task.record.get("drafts"))  # an early exit leaves none
 
@@ -161,15 +170,48 @@ PROPHESY = _stage(
     pair=_search_pair,
 )
 
+
+def _polls(task: Task, settings: Settings) -> bool:
+    """A vote needs the pool's answers alone, unless its calibration reads their likelihoods too."""
+    is_plain_vote = settings.verdict_mode == "vote" and not deciding.uses_likelihoods(
+        calibration_of(settings)
+    )
+    return "candidates" not in task.record and (settings.cascade or is_plain_vote)
+
+
+def _is_voted(task: Task, settings: Settings) -> bool:
+    if settings.verdict_mode == "vote" or not settings.cascade:
+        return settings.verdict_mode == "vote"
+    fit = calibration_of(settings)
+    if not (fit and fit.cascade and fit.cascade.verdict_below):
+        return True
+    return "candidates" in task.record and not deciding.is_unsure(task.record, fit)
+
+
+def _needs_scores(task: Task, settings: Settings) -> bool:
+    if _is_voted(task, settings):
+        return "candidates" not in task.record and not _polls(task, settings)
+    return not _has_drafts(task) and not _has_experts(task)
+
+
+def _poll_needs(tasks: Sequence[Task], settings: Settings) -> Iterator[Need]:
+    return (need for need in _pool_needs(tasks, settings) if need[1] is Generate)
+
+
+POLL = _stage("score", deciding.poll, _poll_needs, is_due=_polls)
+VOTE = _stage("verdict", deciding.take_vote, lambda *_: iter(()), is_due=_is_voted)
+
 # A command always runs its own stage, and an earlier one only for the rows that lack it.
 COMMANDS: dict[str, tuple[Stage, ...]] = {
     "score": (PAGE, SCORE),
-    "draft": (PAGE, SCORE.unless(lambda task: "candidates" in task.record), DRAFT),
+    "draft": (PAGE, SCORE.unless(_has_experts), DRAFT),
     "verdict": (
         PAGE,
-        SCORE.unless(lambda task: "candidates" in task.record or _has_drafts(task)),
-        DRAFT.unless(_has_drafts),
-        VERDICT,
+        POLL,
+        replace(SCORE, is_due=_needs_scores),
+        replace(DRAFT, is_due=lambda task, settings: not _has_drafts(task) and not _is_voted(task, settings)),
+        replace(VERDICT, is_due=lambda task, settings: not _is_voted(task, settings)),
+        VOTE,
     ),
     "prophesy": (PAGE, PROPHESY),
 }

@@ -95,7 +95,8 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     verdict_input: Annotated[Literal["reasoning", "answers"], doc("What the verdict reads.")] = "reasoning"
     verdict_image: Annotated[bool, doc("Show the verdict the image.")] = True
     verdict_mode: Annotated[
-        Literal["synthesis", "pointwise", "pairwise"], doc("Write an answer, or pick one of the drafts.")
+        Literal["synthesis", "pointwise", "pairwise", "vote"],
+        doc("Write an answer, pick a draft, or take the pool's vote."),
     ] = "synthesis"
     early_exit: Annotated[bool, doc("Skip draft and verdict when the whole pool agrees.")] = False
     review_below: Annotated[Share, doc("Set needs_review under this agreement.")] = 0.6
@@ -168,6 +169,10 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     corrections: Annotated[
         tuple[str, ...], doc("A sheet or a report's saved file; repeat it.", metavar="FILE")
     ] = ()
+
+    # Calibration
+    calibration: Annotated[str | None, doc("Give each row a confidence, by this fit.", metavar="FILE")] = None
+    cascade: Annotated[bool, doc("With a calibration, ask only as many models as a row needs.")] = False
 
     # Not a setting: where `load_settings` found each, as flag, file (or variable), preset or default.
     origins: dict[str, str] = {}

@@ -26,6 +26,7 @@ _ACTS_IN |= {
     for name in ("judge", "method", "also", "alone", "read_predictions", "corrections_as_answers")
 }
 _ACTS_IN |= {"review_below": {"verdict", "prophesy"}, "reader": {*OF_STAGE, "read"}}
+_ACTS_IN |= {"calibration": {"verdict", "prophesy"}, "cascade": {"verdict"}}
 _ACTS_IN["draft_tokens"] |= {"score", "baselines"}
 _SERVED = ("openai:", "vllm:")
 _OF_SERVERS = ("api_key_env", "detail", "reasoning_effort", "vocabulary")
@@ -60,6 +61,12 @@ _CONDITIONS: list[tuple[str, Callable[[Settings], object], str]] = [
         "max_new_tokens is set for every model",
     ),
     ("corrections_as_answers", lambda s: s.corrections, "no --corrections are given"),
+    ("review_below", lambda s: not s.calibration, "the calibration's threshold decides"),
+    (
+        "verdict verdict_tokens verdict_input verdict_image layout early_exit draft_tokens selection",
+        lambda s: s.verdict_mode != "vote" or s.also,
+        "the pool's vote decides",
+    ),
     ("max_cost", _any_model(lambda _, own: own.input_price or own.output_price), "no model has a price"),
     (
         "device device_memory dtype quantize engine feature_cache hub_kernels trust_remote_code",

@@ -19,7 +19,7 @@ PRESETS = Path(__file__).parent / "presets"
 
 Layer = dict[str, Any]
 
-_PATHS = ("cache", "prompts", "image_root", "layout_pages", "questions")
+_PATHS = ("cache", "prompts", "image_root", "layout_pages", "questions", "calibration")
 _MODELS = ("pool", "verdict", "search")
 _LISTS = ("pool", "refresh", "also")  # a variable may hold several
 _REPEATABLE = (*_LISTS, "column", "question", "corrections")
@@ -61,6 +61,8 @@ def _validated(layer: Layer) -> Settings:
         raise UsageError("the pool names one model twice")
     if settings.reference and settings.reference not in settings.pool:
         raise UsageError(f"the reference {settings.reference} is not in the pool")
+    if settings.cascade and not settings.calibration:
+        raise UsageError("--cascade needs a --calibration; make one with `specvlm calibrate`")
     if settings.shard is not None:
         shard = re.fullmatch(r"(\d+)/(\d+)", settings.shard)
         if not shard or not 1 <= int(shard[1]) <= int(shard[2]):

@@ -60,7 +60,7 @@ def test_it_does_not_wait_for_rows_to_be_typed():
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
-    [(["gone.jsonl"], "cannot read gone.jsonl"), (["."], "Is a directory"), (["--window=0"], "window")],
+    [(["gone.jsonl"], "cannot read gone.jsonl"), (["."], "is a folder"), (["--window=0"], "window")],
 )
 def test_bad_usage_is_one_line_and_status_2(work, arguments, cause):
     run = work.cli("score", *FLAGS, *arguments)
