@@ -1,5 +1,6 @@
 """Sorts the expected failures by how much they cost. Each message names the cause and the remedy."""
 
+from importlib.util import find_spec
 from typing import Self
 
 
@@ -40,3 +41,10 @@ class UsageError(SpecvlmError):
     """The command was used wrongly, or a setting is bad."""
 
     exit_status = 2
+
+
+def require_extra(extra: str, module: str, needed_by: str) -> None:
+    if find_spec(module) is None:
+        raise UsageError(
+            f'{needed_by} needs an extra; install specvlm with it, as in: pip install ".[{extra}]"'
+        )

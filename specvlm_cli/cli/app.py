@@ -16,6 +16,9 @@ from specvlm_cli.cli.cache import cache
 from specvlm_cli.cli.calibrate import calibrate
 from specvlm_cli.cli.evaluate import evaluate
 from specvlm_cli.cli.importing import import_
+from specvlm_cli.cli.options import Command
+from specvlm_cli.cli.prompts import prompts
+from specvlm_cli.cli.reproduce import reproduce
 from specvlm_cli.cli.stages import stage_command
 from specvlm_cli.data.output import NO_ROOM
 from specvlm_cli.errors import SpecvlmError
@@ -26,22 +29,53 @@ logger = logging.getLogger(__name__)
 
 app = typer.Typer(
     no_args_is_help=True,
+    epilog="Example: specvlm verdict questions.xlsx -o answers.xlsx --report review.html",
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for name, purpose in (
-    ("score", "Get the pool's short answers, cross-score them and choose the experts."),
-    ("draft", "Have the experts write their reasoning."),
-    ("verdict", "Have one model read the reasoning and give the prediction."),
-    ("prophesy", "Answer by zooming in, with a prophet that checks crops and drafts text."),
-):
-    panel = "Self-prophetic decoding" if name == "prophesy" else "Speculative Verdict"
-    app.command(name, help=purpose)(stage_command(name, panel))
-app.command()(evaluate)
-app.command()(calibrate)
-app.command()(ask)
-app.command("import")(import_)
-app.command()(cache)
+
+
+def _add(panel: str, name: str, command: Command, example: str, purpose: str | None = None) -> None:
+    app.command(name, help=purpose, epilog=f"Example: specvlm {name} {example}", rich_help_panel=panel)(
+        command
+    )
+
+
+_add("Answer", "ask", ask, 'chart.png "Which year was highest?"')
+_add(
+    "Answer",
+    "verdict",
+    stage_command("verdict", "score draft verdict", first="preset corrections calibration"),
+    "questions.xlsx -o answers.xlsx --report review.html",
+    "Answer questions: several small models reason, and one model decides.",
+)
+_add(
+    "Answer",
+    "prophesy",
+    stage_command("prophesy", "prophesy", first="preset max_pixels corrections"),
+    "photos.jsonl -o answers.xlsx --report review.html",
+    "Answer questions about small details of large images, by zooming in.",
+)
+_add("Measure", "evaluate", evaluate, "chartqa.jsonl mathvista.jsonl --sample 200 --table latex")
+_add("Measure", "calibrate", calibrate, "labelled.xlsx -o fit.json --target 0.95")
+_add("Measure", "reproduce", reproduce, "speculative-verdict ~/benchmarks --dry-run")
+_add("Measure", "import", import_, "ChartQA_TEST.tsv -o chartqa.jsonl")
+_add(
+    "Look inside",
+    "score",
+    stage_command("score", "score", first="preset pool experts"),
+    "questions.jsonl | specvlm draft | specvlm verdict",
+    "The first step of verdict: the pool's models answer and rate each other, and the experts are chosen.",
+)
+_add(
+    "Look inside",
+    "draft",
+    stage_command("draft", "score draft", first="preset draft_tokens"),
+    "scored.jsonl -o drafted.jsonl",
+    "The second step of verdict: the experts write their reasoning.",
+)
+_add("Look inside", "prompts", prompts, "> prompts.toml")
+_add("Look inside", "cache", cache, "--prune --older-than 30")
 
 
 def _show_version(asked: bool) -> None:

@@ -12,14 +12,15 @@ from specvlm_cli.cli.options import with_settings
 from specvlm_cli.data.output import open_output
 from specvlm_cli.data.records import Record, Response
 from specvlm_cli.errors import RunError
+from specvlm_cli.methods.answer_reader.votes import agreement
 from specvlm_cli.settings import Settings
 
 
-@with_settings("Running", "Speculative Verdict", "Self-prophetic decoding")
+@with_settings("score draft verdict prophesy ask", first="preset method", without="Input window redo")
 def ask(
     settings: Settings,
-    image: Annotated[str, typer.Argument(metavar="IMAGE", help="A file.")],
-    text: Annotated[str, typer.Argument(metavar="QUESTION")],
+    image: Annotated[str, typer.Argument(metavar="IMAGE", help="A picture, or a PDF.")],
+    text: Annotated[str, typer.Argument(metavar="QUESTION", help="In quotes.")],
     page: Annotated[str | None, typer.Option(metavar="N|find", help="The page of a PDF or TIFF.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the whole row instead.")] = False,
 ) -> None:
@@ -36,9 +37,9 @@ def ask(
     )
     with Pipeline(settings, terminal.progress()) as pipeline:
         stages = predicting_stages(settings)
-        logging.getLogger("specvlm_cli.pipeline.pipeline").setLevel(
-            logging.CRITICAL
-        )  # a failure is raised below
+        pipeline.audit.stages.add("ask")
+        # A failure is raised below, so it is not logged as well.
+        logging.getLogger("specvlm_cli.pipeline.pipeline").setLevel(logging.CRITICAL)
         (task,) = pipeline.run(stages, [task])
     if failure := task.record.get("error"):
         raise RunError(failure["message"].removeprefix("ask: "))
@@ -54,7 +55,14 @@ def ask(
     if "page" in record:
         out.text(f"From page {record['page']}.")
     if "candidates" in record:
-        out.table(("Model", "Answer", "Consensus", "Expert"), list(_pool_rows(record)), text_columns=2)
+        is_scored = any(each.get("consensus") for each in record["candidates"])
+        note = (
+            "A lower consensus score means that the other models find that answer more plausible." * is_scored
+        )
+        out.table(("Model", "Answer", "Consensus", "Expert"), list(_pool_rows(record)), note, text_columns=2)
+    if why := _why(record):
+        out.gap()
+        out.text(why)
     for speaker, said in _transcript(record):
         out.gap()
         out.text(speaker, style="bold")
@@ -66,6 +74,17 @@ def _pool_rows(record: Record) -> Iterator[tuple[str, ...]]:
         consensus = each.get("consensus")
         score = "" if consensus is None else f"{consensus:.3f}"
         yield each["model"], _answer(each), score, "yes" if each.get("selected") else ""
+
+
+def _why(record: Record) -> str:
+    """Says which experts the verdict followed, where they differed from it or from each other."""
+    drafts, answer = record.get("drafts", []), record["verdict"]["answer"] if "verdict" in record else None
+    followed = [each["model"] for each in drafts if agreement(answer, [each["answer"]])]
+    overruled = [each["model"] for each in drafts if each["model"] not in followed]
+    if not answer or not overruled:
+        return ""
+    sided = f"sided with {' and '.join(followed)}, and " if followed else ""
+    return f"The verdict read the experts' drafts. It {sided}overruled {' and '.join(overruled)}."
 
 
 def _transcript(record: Record) -> Iterator[tuple[str, str]]:

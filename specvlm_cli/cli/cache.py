@@ -29,7 +29,7 @@ def cache(
         float | None, typer.Option(min=0, metavar="DAYS", help="Prune what is older.")
     ] = None,
 ) -> None:
-    """Show the cache's size by model, or prune it."""
+    """Show how much the cache of model calls holds, or prune it."""
     from rich import filesize
 
     from specvlm_cli.cli.printing import figure_columns, plain_table

@@ -8,12 +8,17 @@ from typing import Annotated
 import msgspec
 import typer
 
-from specvlm_cli.cli.options import DryRun, ReportFile, Source, Summary, with_settings
+from specvlm_cli.cli.options import DryRun, ReportFile, Source, Summary, TableForm, with_settings
 from specvlm_cli.data.output import atomic_file
+from specvlm_cli.errors import require_extra
 from specvlm_cli.settings import Settings
 
 
-@with_settings("Running", "Input", "Speculative Verdict", "Self-prophetic decoding", "Grading")
+@with_settings(
+    "score draft verdict prophesy baselines grade",
+    first="preset corrections",
+    without="calibration cascade corrections_as_answers review_below read_predictions",
+)
 def calibrate(
     settings: Settings,
     output: Annotated[
@@ -23,9 +28,11 @@ def calibrate(
     target: Annotated[float, typer.Option(metavar="X", help="The accuracy wanted of unflagged rows.")] = 0.95,
     summary: Summary = None,
     report: ReportFile = None,
+    table: TableForm = "text",
     dry_run: DryRun = False,
 ) -> None:
     """Learn from labelled rows which answers to trust, and which models are worth their cost."""
+    require_extra("calibrate", "sklearn", needed_by="specvlm calibrate")
     from specvlm_cli.cli.dry_run import show_plan
     from specvlm_cli.cli.files import require_distinct, writing
     from specvlm_cli.cli.printing import Printer
@@ -39,10 +46,12 @@ def calibrate(
     labelling = Labelling(settings, target)
     if dry_run:
         show_plan(
-            labelling.settings, lambda pipeline: labelling.run(pipeline, input_tasks(source, None, settings))
+            labelling.settings,
+            lambda pipeline: labelling.run(pipeline, input_tasks(source, None, settings)),
+            table,
         )
         return
-    with running(source, None, summary, labelling.settings) as run, ExitStack() as stack:
+    with running([source], None, summary, labelling.settings) as run, ExitStack() as stack:
         file = stack.enter_context(atomic_file(output))
         files = stack.enter_context(writing(run, None, report))
         for task, grades in labelling.run(run.pipeline, run.tasks):
@@ -52,7 +61,7 @@ def calibrate(
         advice = Advice(fitted, shlex.quote(str(output)), labelling.left_out)
         files.results, files.advice = labelling.evaluation.results(), list(advice.sentences())
         run.figures["calibration"] = msgspec.to_builtins(fitted.calibration.methods)
-        out = Printer()
+        out = Printer(form=table)
         if advice.choices:
             points = [
                 (each.label, each.cost, each.accuracy, each is advice.recommended) for each in advice.choices

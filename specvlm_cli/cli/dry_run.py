@@ -3,15 +3,14 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 
-from specvlm_cli.cli.terminal import console, printable
 from specvlm_cli.pipeline import forecast
 from specvlm_cli.pipeline.pipeline import Pipeline
 from specvlm_cli.runtime.dry_run import DryRun
 from specvlm_cli.settings import Settings
 
 
-def show_plan(settings: Settings, work: Callable[[Pipeline], Iterable[object]]) -> None:
-    from specvlm_cli.cli.printing import figure_columns, plain_table
+def show_plan(settings: Settings, work: Callable[[Pipeline], Iterable[object]], form: str = "text") -> None:
+    from specvlm_cli.cli.printing import Printer
 
     with Pipeline(settings, dry_run=True) as pipeline:
         deque(work(pipeline), maxlen=0)
@@ -21,21 +20,22 @@ def show_plan(settings: Settings, work: Callable[[Pipeline], Iterable[object]]) 
         to_fetch = [model for model in busy if not dry_run.models[model].is_fetched()]
         remarks = list(_forecast(dry_run, busy, pipeline.stats.rows))
     rows = [
-        (stage, model, each.cached, each.to_do, f"${each.cost:.4f}" if each.cost else "-")
+        (stage, model, str(each.cached), str(each.to_do), f"${each.cost:.4f}" if each.cost else "-")
         for (stage, model), each in dry_run.estimates.items()
     ]
     total = sum(estimate.cost for estimate in dry_run.estimates.values())
-    out = console()
-    out.print(plain_table(["Stage", "Model", *figure_columns("Cached", "To do", "Cost")], rows))
+    out = Printer(form=form)
+    out.table(("Stage", "Model", "Cached", "To do", "Cost"), rows, text_columns=2)
+    out.gap()
     failing = f", of which {pipeline.stats.errors} will fail" if pipeline.stats.errors else ""
-    fetching = printable(", ".join(to_fetch)) or "nothing"
-    out.print(f"\nRows: {pipeline.stats.rows}{failing}. To fetch: {fetching}.")
+    fetching = ", ".join(to_fetch) or "nothing"
+    out.line(f"Rows: {pipeline.stats.rows}{failing}. To fetch: {fetching}.")
     for remark in remarks:
-        out.print(f"{printable(remark)}.")
+        out.line(f"{remark}.")
     if total:
-        out.print(f"Estimated cost: ${total:.4f}.")
+        out.line(f"Estimated cost: ${total:.4f}.")
     if busy:
-        out.print("Calls that depend on answers not yet given are estimates.")
+        out.line("Calls that depend on answers not yet given are estimates.")
 
 
 def _forecast(dry_run: DryRun, models: Iterable[str], rows: int) -> Iterator[str]:

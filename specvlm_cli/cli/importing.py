@@ -8,6 +8,7 @@ import typer
 
 from specvlm_cli.data.benchmarks import BENCHMARKS
 from specvlm_cli.data.output import is_stream, open_output
+from specvlm_cli.data.sampling import sampled
 from specvlm_cli.errors import RunError, UsageError
 from specvlm_cli.settings.loading import chosen_cache
 
@@ -16,7 +17,8 @@ def import_(
     files: Annotated[
         list[Path],
         typer.Argument(
-            help="Hub parquet, VLMEvalKit TSV, the original JSON, or a result sheet (also CSV or XLSX)."
+            metavar="FILE...",
+            help="Hub parquet, VLMEvalKit TSV, the original JSON, V*'s folder, or a sheet of results.",
         ),
     ],
     output: Annotated[
@@ -35,6 +37,8 @@ def import_(
         typer.Option(metavar="NAME", help=f"Only if the file does not show it: {', '.join(BENCHMARKS)}."),
     ] = None,
     limit: Annotated[int | None, typer.Option(min=0, metavar="N", help="Only the first N rows.")] = None,
+    sample: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only N rows, at random.")] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="Seed for --sample.")] = 0,
 ) -> None:
     """Turn a downloaded benchmark into rows and a folder of images."""
     from specvlm_cli.data.importing import import_benchmark
@@ -44,7 +48,7 @@ def import_(
     rows = import_benchmark(files, images or _default_images(output), benchmark)
     failures = []
     with open_output(output) as writer:
-        for row in islice(rows, limit):
+        for row in sampled(islice(rows, limit), sample, seed):
             writer.write(row)
             if "specvlm" in row:
                 failures.append(row["specvlm"]["error"]["message"])

@@ -10,26 +10,36 @@ from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 import typer
 
 from specvlm_cli.settings import Settings
-from specvlm_cli.settings.loading import load_settings
+from specvlm_cli.settings.effects import acts_in
+from specvlm_cli.settings.loading import Choices
 
 Source = Annotated[
     Path | None,
-    typer.Argument(metavar="[FILE]", help="JSONL, CSV, TSV, XLSX or a folder; stdin if - or absent."),
+    typer.Argument(metavar="FILE", help="JSONL, CSV, TSV, XLSX or a folder; stdin if - or absent."),
 ]
 Output = Annotated[
     Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write JSONL, or a .csv or .xlsx table.")
 ]
-Summary = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the run's figures here, as JSON.")]
+Summary = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Write the run's figures here, as JSON.", rich_help_panel="Running"),
+]
+TableForm = Annotated[
+    Literal["text", "markdown", "latex", "csv"], typer.Option(help="The form of the tables.")
+]
 ReportFile = Annotated[
     Path | None,
     typer.Option("--report", metavar="FILE", help="Write an offline page for checking the answers."),
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would be fetched, computed and paid.")]
 
-_Config = Annotated[Path | None, typer.Option(metavar="FILE", help="Settings; by default ./specvlm.toml.")]
+_Config = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Settings; by default ./specvlm.toml.", rich_help_panel="Running"),
+]
 
 # Each help panel starts at one field of Settings.
-_PANELS = {
+_PANEL_STARTS = {
     "preset": "Running",
     "limit": "Input",
     "pool": "Speculative Verdict",
@@ -39,27 +49,31 @@ _PANELS = {
     "alone": "Grading",
     "column": "Input",
     "calibration": "Running",
+    "sample": "Input",
 }
 
 Command = Callable[..., None]
 
 
-def with_settings(*shown_panels: str) -> Callable[[Command], Command]:
-    """Replaces a command's `settings` parameter by flags.
+def with_settings(stages: str, first: str, without: str = "") -> Callable[[Command], Command]:
+    """Replaces a command's `settings` parameter by flags, or its `choices` if it merges them itself.
 
-    Every command takes every flag, so one list of them serves a whole pipe. Help shows the panels named.
+    Every command takes every flag, so one list of them serves a whole pipe. Help shows the `first` at the
+    top, then those that act in the command's `stages`, less the flags and panels that it is `without`.
     """
 
     def decorate(command: Command) -> Command:
-        own = [each for name, each in inspect.signature(command).parameters.items() if name != "settings"]
-        flags = _flags(shown_panels)
+        own = dict(inspect.signature(command).parameters)
+        takes_choices = own.pop("choices", None) is not None
+        own.pop("settings", None)
+        flags = _flags(stages.split(), first.split(), without.split())
 
         @functools.wraps(command)
         def run(**arguments: Any) -> None:
-            given = {flag.name: _plain(arguments.pop(flag.name)) for flag in flags}
-            command(settings=load_settings(**given), **arguments)
+            choices = Choices.read(**{flag.name: _plain(arguments.pop(flag.name)) for flag in flags})
+            command(choices if takes_choices else choices.settings(), **arguments)
 
-        parameters = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in own] + flags
+        parameters = [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in own.values()] + flags
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return run
@@ -67,25 +81,36 @@ def with_settings(*shown_panels: str) -> Callable[[Command], Command]:
     return decorate
 
 
-def _flags(shown_panels: tuple[str, ...]) -> list[inspect.Parameter]:
+def panels() -> dict[str, str]:
+    """Gives each flag's group in the help and the manual."""
+    found, panel = {}, ""
+    for name in Settings.__struct_fields__:
+        found[name] = panel = _PANEL_STARTS.get(name, panel)
+    return found
+
+
+def _flags(stages: list[str], first: list[str], without: list[str]) -> list[inspect.Parameter]:
     annotations: dict[str, Any] = {"config": _Config}
-    panel = ""
     defaults = Settings()
-    for name, hint in get_type_hints(Settings, include_extras=True).items():
-        panel = _PANELS.get(name, panel)
-        if get_origin(hint) is not Annotated:
+    for name, panel in panels().items():
+        if get_origin(hint := _hints()[name]) is not Annotated:
             continue
         meta, default = hint.__metadata__[-1], getattr(defaults, name)
         option = typer.Option(
             help=meta.description,
-            metavar=meta.extra["metavar"],
+            metavar=meta.extra["metavar"] or {int: "N", float: "X"}.get(_flag_type(hint)),
             show_default=False if default in (None, ()) or default is False else str(default).lower(),
-            rich_help_panel=panel,
-            hidden=panel not in shown_panels,
+            rich_help_panel=None if name in first else panel,
+            hidden=name not in first and (not acts_in(name, stages) or name in without or panel in without),
         )
         annotations[name] = Annotated[_flag_type(hint) | None, option]
     flag = functools.partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY, default=None)
     return [flag(name, annotation=hint) for name, hint in annotations.items()]
+
+
+@functools.cache
+def _hints() -> dict[str, Any]:
+    return get_type_hints(Settings, include_extras=True)
 
 
 def _flag_type(hint: Any) -> Any:

@@ -1,5 +1,6 @@
 """Prints sentences and tables for people, within 100 columns."""
 
+import sys
 import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -8,6 +9,7 @@ from rich import box
 from rich.table import Column, Table
 
 from specvlm_cli.cli.terminal import console, printable
+from specvlm_cli.evaluation import table_formats
 
 WIDTH = 100
 
@@ -24,8 +26,13 @@ def figure_columns(*titles: str) -> list[Column]:
 
 
 class Printer:
-    def __init__(self, *, stderr: bool = False) -> None:
-        self._console = console(stderr=stderr)
+    """With a `form` other than text, the tables go out alone, and the sentences go to stderr."""
+
+    def __init__(self, *, stderr: bool = False, form: str = "text") -> None:
+        self._form = form
+        self._console = console(stderr=stderr or form != "text")
+        self._table_stream = sys.stderr if stderr else sys.stdout
+        self._has_table = False
 
     def gap(self) -> None:
         self._console.print()
@@ -43,13 +50,29 @@ class Printer:
     def table(
         self, titles: Sequence[str], rows: Sequence[Sequence[str]], note: str = "", text_columns: int = 1
     ) -> None:
+        if self._form != "text":
+            self._write(table_formats.Table(titles, rows, note, text_columns))
+            return
         self.gap()
         columns = (
             Column(printable(title), overflow="fold")
             if index < text_columns
-            else Column(title, justify="right", no_wrap=True)
+            else Column(printable(title), justify="right", no_wrap=True)
             for index, title in enumerate(titles)
         )
         if rows:
             self._console.print(plain_table(columns, rows, tight=True))
-        self.text(note)
+        self.text(*note.splitlines())
+
+    def _write(self, table: table_formats.Table) -> None:
+        if table.rows:
+            titles, *rows = ([_shown(cell) for cell in row] for row in (table.titles, *table.rows))
+            table = table._replace(titles=titles, rows=rows, note=printable(table.note))
+            print("\n" * self._has_table + table_formats.WRITERS[self._form](table), file=self._table_stream)
+            self._has_table = True
+        if self._form == "csv" or not table.rows:
+            self.text(*table.note.splitlines())
+
+
+def _shown(cell: str) -> str:
+    return cell if isinstance(cell, table_formats.Figure) else printable(cell)

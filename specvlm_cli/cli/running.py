@@ -4,10 +4,11 @@ import logging
 import os
 import stat
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import orjson
@@ -30,16 +31,20 @@ logger = logging.getLogger(__name__)
 @dataclass
 class Run:
     pipeline: Pipeline
-    tasks: Iterator[Task] = field(init=False)
+    inputs: list[Iterator[Task]] = field(default_factory=list)  # each file's rows
     figures: dict[str, object] = field(default_factory=dict)  # added to the summary
     was_cut_short: bool = False
     kept_files: bool = False
     writes_file: bool = False
 
-    def read(self, source: Path | None, output: Path | None) -> None:
+    @property
+    def tasks(self) -> Iterator[Task]:
+        return chain.from_iterable(self.inputs)
+
+    def read(self, sources: Sequence[Path | None], output: Path | None) -> None:
         self.writes_file = bool(output and str(output) != "-" and not is_stream(output))
         note_cut = partial(setattr, self, "was_cut_short", True)
-        self.tasks = input_tasks(source, output, self.pipeline.settings, note_cut)
+        self.inputs = [input_tasks(source, output, self.pipeline.settings, note_cut) for source in sources]
 
     def is_spoilt(self) -> bool:
         """Tells whether an earlier run's file should stay. It is asked only where there is one."""
@@ -55,17 +60,20 @@ class Run:
 
 @contextmanager
 def running(
-    source: Path | None, output: Path | None, summary: Path | None, settings: Settings
+    sources: Sequence[Path | None], output: Path | None, summary: Path | None, settings: Settings
 ) -> Iterator[Run]:
     """Opens the input and the pipeline. It ends with the summary, and with status 1 if a row failed."""
-    piped = _may_block(source, sys.stdin.fileno) or _may_block(output, sys.stdout.fileno)
+    piped = any(_may_block(each, sys.stdin.fileno) for each in sources)
+    piped = piped or bool(sources and _may_block(output, sys.stdout.fileno))
     with ExitStack() as stack:
         summary_file = stack.enter_context(atomic_file(summary)) if summary else None
-        can_reread = source and str(source) != "-" and (source.is_dir() or not is_stream(source))
-        count_rows = partial(_count_rows, source, settings) if can_reread else None
+        can_reread = all(
+            each and str(each) != "-" and (each.is_dir() or not is_stream(each)) for each in sources
+        )
+        count_rows = partial(_count_rows, sources, settings) if sources and can_reread else None
         pipeline = Pipeline(settings, terminal.progress(), piped=piped, count_rows=count_rows)
         run = Run(stack.enter_context(pipeline))
-        run.read(source, output)
+        run.read(sources, output)
         yield run
         used = {backend.model for backend in pipeline.runner.cache.used_backends()}
         for model in (each for each in settings.refresh if each not in used):
@@ -92,8 +100,8 @@ def input_tasks(
         raise UsageError("name a file of questions, or pipe them in")
     tasks = read_tasks(source, settings, on_cut)
     in_place = source and output and source.is_file() and output.is_file() and output.samefile(source)
-    if in_place and (settings.limit is not None or settings.shard):
-        raise UsageError("writing over the input with --limit or --shard would lose its other rows")
+    if in_place and settings.reads_a_part:
+        raise UsageError("writing over the input with --limit, --sample or --shard would lose its other rows")
     if in_place and output and is_table(output):
         raise UsageError(
             f"writing over {output} could lose cells that are no part of a question; give -o another name"
@@ -104,8 +112,8 @@ def input_tasks(
     return tasks
 
 
-def _count_rows(source: Path | None, settings: Settings) -> int:
-    return sum(1 for _ in read_tasks(source, settings))
+def _count_rows(sources: Sequence[Path | None], settings: Settings) -> int:
+    return sum(1 for source in sources for _ in read_tasks(source, settings))
 
 
 def _at_least_one(tasks: Iterator[Task], output: Path | None) -> Iterator[Task]:

@@ -1,21 +1,30 @@
 """Builds the commands that turn rows into rows."""
 
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from specvlm_cli.cli.options import Command, DryRun, Output, ReportFile, Source, Summary, with_settings
 from specvlm_cli.data.output import is_table
 from specvlm_cli.errors import UsageError
 from specvlm_cli.settings import Settings
 
+_JsonlOutput = Annotated[
+    Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write the JSONL here, not to stdout.")
+]
+_NoReport = Annotated[Path | None, typer.Option("--report", hidden=True)]
 
-def stage_command(name: str, panel: str) -> Command:
-    @with_settings("Running", "Input", panel)
+
+def stage_command(name: str, stages: str, first: str) -> Command:
+    predicts = name in ("verdict", "prophesy")
+
     def command(
         settings: Settings,
         source: Source = None,
         output: Output = None,
-        summary: Summary = None,
         report: ReportFile = None,
+        summary: Summary = None,
         dry_run: DryRun = False,
     ) -> None:
         from specvlm_cli.cli.dry_run import show_plan
@@ -23,8 +32,7 @@ def stage_command(name: str, panel: str) -> Command:
         from specvlm_cli.cli.running import input_tasks, running
         from specvlm_cli.pipeline.stages import COMMANDS
 
-        stages = COMMANDS[name]
-        if name in ("score", "draft") and (report or (output and is_table(output))):
+        if not predicts and (report or (output and is_table(output))):
             raise UsageError(
                 f"{name} gives no prediction for a table or a report; use verdict, or write JSONL"
             )
@@ -32,13 +40,17 @@ def stage_command(name: str, panel: str) -> Command:
             [source, output, *map(Path, settings.corrections)], {"summary": summary, "report": report}
         )
         if dry_run:
-            show_plan(settings, lambda pipeline: pipeline.run(stages, input_tasks(source, None, settings)))
+            show_plan(
+                settings, lambda pipeline: pipeline.run(COMMANDS[name], input_tasks(source, None, settings))
+            )
             return
         with (
-            running(source, output, summary, settings) as run,
+            running([source], output, summary, settings) as run,
             writing(run, output or Path("-"), report) as files,
         ):
-            for task in run.pipeline.run(stages, run.tasks):
+            for task in run.pipeline.run(COMMANDS[name], run.tasks):
                 files.add(task)
 
-    return command
+    if not predicts:
+        command.__annotations__ |= {"output": _JsonlOutput, "report": _NoReport}
+    return with_settings(stages, first, without="corrections" * (not predicts))(command)

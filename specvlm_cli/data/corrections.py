@@ -45,9 +45,7 @@ class Corrections:
         """Adds a file's corrections, and counts them. An output's outrank others only where typed into it."""
         if str(path) == "-" or path.is_dir():
             raise UsageError(f"--corrections takes a file, not {path}")
-        plain = structs.replace(
-            self._settings, limit=None, shard=None, sheet=None, question=(), questions=None
-        )
+        plain = structs.replace(self._settings.for_all_rows(), sheet=None, question=(), questions=None)
         count = 0
         for task in read_tasks(path, plain, required=("correction",)):
             if task.failed and not task.fields.get("question"):

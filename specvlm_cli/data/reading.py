@@ -18,6 +18,7 @@ from specvlm_cli.data.folders import read_folder
 from specvlm_cli.data.jsonl import read_jsonl
 from specvlm_cli.data.questions import chosen_questions, each_of_each
 from specvlm_cli.data.records import Row
+from specvlm_cli.data.sampling import sampled
 from specvlm_cli.data.sheets import is_sheet, read_sheet
 from specvlm_cli.data.tables import OTHER_SPREADSHEETS, WORKBOOKS
 from specvlm_cli.data.tasks import Task
@@ -111,7 +112,8 @@ def _tasks(
         entries = checked(entries, mapping, name) if options.needs_every_column else entries
         entries = (mapped(entry, mapping) for entry in entries)
     root = (folder if own_root else Path(settings.image_root or folder)).absolute()
-    tasks = (_rooted(entry.task(root), settings) for entry in islice(entries, settings.limit))
+    entries = sampled(islice(entries, settings.limit), settings.sample, settings.seed)
+    tasks = (_rooted(entry.task(root), settings) for entry in entries)
     if settings.shard is None:
         return tasks
     part, parts = map(int, settings.shard.split("/"))

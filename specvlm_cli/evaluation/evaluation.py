@@ -59,7 +59,7 @@ class Evaluation:
         settings: Settings,
         *,
         by: Sequence[str] = (),
-        sweep: str | None = None,
+        sweep: str | Sequence[str] | None = None,
         baseline: str | Path | None = None,
         fail_under: float | None = None,
     ) -> None:
@@ -69,9 +69,10 @@ class Evaluation:
             raise UsageError(
                 "--reader self cannot read saved predictions, whose model is unknown; name a model"
             )
+        sweeps = [sweep] if isinstance(sweep, str) else list(sweep or ())
         options = {
             "by": list(by),
-            "sweep": sweep,
+            "sweep": sweeps[0] if len(sweeps) == 1 else sweeps,
             "baseline": baseline and str(baseline),
             "fail_under": fail_under,
         }
@@ -79,18 +80,23 @@ class Evaluation:
         self._ask_rivals = settings.alone
         self._by = by
         self._fail_under = fail_under
-        self._sweep = parse_sweep(sweep, settings) if sweep is not None else None
+        self._sweep = parse_sweep(sweeps, settings) if sweeps else None
         self._variants = self._sweep.variants if self._sweep else {}
         self._settings = self._sweep.completed(settings) if self._sweep else settings
         for each in (settings, *self._variants.values()):
             if each.metric is not None and each.metric not in METRICS:
                 raise UsageError(f"unknown metric {each.metric}; choose one of {', '.join(METRICS)}")
         self._last_run = LastRun(Path(baseline), settings) if baseline else None
-        self._table = GradeTable(by)
-        self._counts = Counts()
+        self.table = GradeTable(by)
+        self.counts = Counts()
 
     def run(self, pipeline: Pipeline, tasks: Iterable[Task]) -> Iterator[Graded]:
+        return run_each([self], pipeline, [tasks])
+
+    def grade(self, pipeline: Pipeline, tasks: Iterable[Task]) -> Iterator[Graded]:
+        """Leaves the pipeline open for more rows."""
         self._pipeline, settings = pipeline, self._settings
+        stale, redone = pipeline.audit.stale.copy(), pipeline.audit.redone.copy()
         names = [stage.name for stage in (*self._predicting(settings), *self._searching(settings), READ)]
         pipeline.audit.check_settings(
             [*OUTDATES, "read", "baselines", "grade"], list(self._variants.values())
@@ -107,17 +113,16 @@ class Evaluation:
                 ):
                     task.fields["answers"] = [task.record["correction"]]
                     task.is_labelled_by_correction = True
-                    self._counts.corrected += 1
+                    self.counts.corrected += 1
                 task.record.pop("reading", None)
             graded = self._grade_window(pipeline, window)
             for task in pipeline.finish(window):
                 self._record(task, graded.get(task))
                 yield Graded(task, graded.get(task))
-        pipeline.end()
-        self._check_grading_settings(pipeline)
+        self._stale, self._redone = pipeline.audit.stale - stale, pipeline.audit.redone - redone
 
     def results(self) -> results.Results:
-        table, last_run, variants = self._table, self._last_run, list(self._variants)
+        table, last_run, variants = self.table, self._last_run, list(self._variants)
         table.close(PREDICTION, *variants)
         best = results.best_single(table)
         names = [name for name in table.columns if name not in (LAST_RUN, *variants, *self._repeats())]
@@ -129,7 +134,7 @@ class Evaluation:
             is_known = before.is_complete and now.is_complete
             change = results.Change(str(last_run.path), since, last_run.flips, changes(before, now), is_known)
         return results.Results(
-            counts=self._counts,
+            counts=self.counts,
             graded=len(table),
             images=table.image_count,
             weighted=bool(table and table.official_weights(range(len(table)))),
@@ -141,8 +146,8 @@ class Evaluation:
             early_exit=table.difference(EARLY_EXIT, PREDICTION) if EARLY_EXIT in methods else None,
             change=change,
             failed_gates=results.failed_gates(methods.get(PREDICTION), self._fail_under, change),
-            stale=dict(self._pipeline.audit.stale),
-            redone=dict(self._pipeline.audit.redone),
+            stale=dict(self._stale),
+            redone=dict(self._redone),
             run=describe_run(self._pipeline) | {"options": self._options},
         )
 
@@ -198,16 +203,6 @@ class Evaluation:
     def _searching(self, settings: Settings) -> Sequence[Stage]:
         return COMMANDS["prophesy"] if settings.search and not settings.method else ()
 
-    def _check_grading_settings(self, pipeline: Pipeline) -> None:
-        settings, scorers = self._settings, self._counts.scorers
-        judged = [name for name in scorers if name.startswith("judge ")]
-        if scorers and settings.judge and not judged:
-            logger.warning("--judge had no effect, as every row has options or a metric of its own")
-        if scorers and settings.metric and judged == list(scorers):
-            logger.warning("--metric had no effect, as the judge graded every row")
-        if scorers and settings.read_predictions and "read" not in pipeline.audit.stages:
-            logger.warning("--read-predictions had no effect, as no row has another program's prediction")
-
     def _grade_variant(self, pipeline: Pipeline, tasks: list[Task], name: str) -> dict[Task, Grades]:
         """Grades one swept value. A row that fails here fails as a whole, so all values share their rows."""
         settings = self._variants[name]
@@ -259,14 +254,14 @@ class Evaluation:
             and "confidence" not in task.record
         ):
             flag_for_review(task.record, self._settings.review_below)
-        self._counts.add(task, grades)
+        self.counts.add(task, grades)
         task.record.pop("score", None)
         if grades is None:
             return
         task.record["score"] = grades.scores.get(PREDICTION, 0.0)
-        self._table.add(task, grades)
+        self.table.add(task, grades)
         if task.fields:
-            self._counts.scorers[grading.scorer_name(task, self._settings)] += 1
+            self.counts.scorers[grading.scorer_name(task, self._settings)] += 1
         if self._last_run:
             self._last_run.note_flip(task, grades)
 
@@ -279,3 +274,20 @@ class Evaluation:
                 if len(window) < self._settings.window:
                     raise UsageError(problem + suggestion(name, known))
                 logger.warning("%s", problem)
+
+
+def run_each(
+    evaluations: Sequence[Evaluation], pipeline: Pipeline, inputs: Sequence[Iterable[Task]]
+) -> Iterator[Graded]:
+    """Grades each input on its own, and then reports the settings that none of them used."""
+    for evaluation, tasks in zip(evaluations, inputs, strict=True):
+        yield from evaluation.grade(pipeline, tasks)
+    pipeline.end()
+    settings, scorers = pipeline.settings, [name for each in evaluations for name in each.counts.scorers]
+    judged = [name for name in scorers if name.startswith("judge ")]
+    if scorers and settings.judge and not judged:
+        logger.warning("--judge had no effect, as every row has options or a metric of its own")
+    if scorers and settings.metric and judged == scorers:
+        logger.warning("--metric had no effect, as the judge graded every row")
+    if scorers and settings.read_predictions and "read" not in pipeline.audit.stages:
+        logger.warning("--read-predictions had no effect, as no row has another program's prediction")

@@ -6,8 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec import structs
-
 from specvlm_cli.data.reading import read_tasks
 from specvlm_cli.data.tasks import Task
 from specvlm_cli.errors import RowError, UsageError
@@ -39,7 +37,7 @@ class LastRun:
         self._unpaired: dict[int, str] = {}  # answers by position
         self._positions: dict[int, list[int]] = defaultdict(list)  # by key
         self._saved: set[int] = set()  # the positions of those that another program made
-        predicted, whole = False, structs.replace(settings, limit=None, shard=None)
+        predicted, whole = False, settings.for_all_rows()
         for position, task in enumerate(read_tasks(path, whole, required=("prediction",))):
             predicted |= task.prediction is not None
             if task.fields:

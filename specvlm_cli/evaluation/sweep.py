@@ -1,5 +1,8 @@
-"""Prepares a sweep, which compares several values of one setting."""
+"""Prepares a sweep, which compares the values of a setting, or a grid of several settings' values."""
 
+from collections.abc import Sequence
+from itertools import product
+from math import prod
 from typing import NamedTuple
 
 from specvlm_cli.data.tasks import Task
@@ -8,33 +11,52 @@ from specvlm_cli.methods.prompts import check_prompts
 from specvlm_cli.settings import Settings
 from specvlm_cli.settings.loading import with_changes
 
+MOST_VARIANTS = 1000
+
 _FIELDS = Settings.__struct_fields__
 _OF_THE_SEARCH = _FIELDS[_FIELDS.index("search") : _FIELDS.index("metric")]
 # These belong to a whole run, or change no answer.
 _FIXED = frozenset(
     {"preset", "cache", "device", "device_memory", "batch_size", "concurrency", "window", "trust_remote_code"}
-    | {"refresh", "max_cost", "models", "limit", "shard", "image_root", "also"}
+    | {"refresh", "max_cost", "models", "limit", "sample", "shard", "image_root", "also"}
     | {"feature_cache", "hub_kernels", "redo", "alone", "read_predictions", "origins"}
     | {"column", "sheet", "question", "questions", "corrections", "corrections_as_answers", "calibration"}
 )
 
 
 class Sweep(NamedTuple):
-    option: str
-    variants: dict[str, Settings]  # by OPTION=VALUE
+    options: list[str]
+    variants: dict[str, Settings]  # by OPTION=VALUE, joined by commas in a grid
 
     @property
     def concerns_search(self) -> bool:
-        return self.option in _OF_THE_SEARCH
+        return any(option in _OF_THE_SEARCH for option in self.options)
 
     def completed(self, settings: Settings) -> Settings:
         """Gives the main run's settings. Where only the sweep names a model, they take its first value."""
-        unset = self.option in ("pool", "verdict", "search", "prophet") and not getattr(settings, self.option)
-        return next(iter(self.variants.values())) if unset else settings
+        first = next(iter(self.variants.values()))
+        roles = (option for option in self.options if option in ("pool", "verdict", "search", "prophet"))
+        unset = {role: getattr(first, role) for role in roles if not getattr(settings, role)}
+        return with_changes(settings, **unset) if unset else settings
 
 
-def parse_sweep(text: str, settings: Settings) -> Sweep:
-    """Reads a sweep such as `experts=1,2,3`. A pool's models are joined with `+`."""
+def parse_sweep(texts: Sequence[str], settings: Settings) -> Sweep:
+    """Reads sweeps such as `experts=1,2,3`, and gives each combination. `+` joins a pool's models."""
+    axes = dict(map(_axis, texts))
+    if len(axes) < len(texts):
+        raise UsageError("two --sweep flags name the same setting; list all its values in one")
+    if (size := prod(map(len, axes.values()))) > MOST_VARIANTS:
+        raise UsageError(f"the sweeps make {size:,} combinations, and the limit is {MOST_VARIANTS:,}")
+    variants = {}
+    for values in product(*axes.values()):
+        chosen = list(zip(axes, values, strict=True))
+        variant = with_changes(settings, **{option: _value(option, value) for option, value in chosen})
+        check_prompts(variant)
+        variants[", ".join(map("=".join, chosen))] = variant
+    return Sweep(list(axes), variants)
+
+
+def _axis(text: str) -> tuple[str, list[str]]:
     name, _, listed = text.partition("=")
     option = name.strip().lstrip("-").lower().replace("-", "_")
     values = list(dict.fromkeys(filter(None, map(str.strip, listed.split(",")))))
@@ -42,22 +64,12 @@ def parse_sweep(text: str, settings: Settings) -> Sweep:
         raise UsageError(f"--sweep takes a setting and two or more values, such as experts=1,2,3, not {text}")
     if option in _FIXED:
         raise UsageError(f"{option} cannot be swept; run once per value, and compare with --baseline")
-    variants = {
-        f"{option}={value}": with_changes(settings, **{option: _value(option, value)}) for value in values
-    }
-    for variant in variants.values():
-        check_prompts(variant)
-    return Sweep(option, variants)
+    return option, values
 
 
 def unanswered(task: Task) -> Task:
     """Copies the task without the stages' work, since a stage skips the rows that hold its output."""
-    inputs = [
-        "image",
-        "images",
-        "page",
-        *["search"] * ("verdict" in task.record),
-    ]  # a verdict may read a search
+    inputs = ["image", "images", "page"] + ["search"] * ("verdict" in task.record)  # it may read a search
     found = {name: value for name, value in task.record.items() if name in inputs}
     row = {name: value for name, value in task.fields.items() if name.strip().lower() != "prediction"}
     twin = Task(row | {"specvlm": found}, task.origin, task.root, task.size)

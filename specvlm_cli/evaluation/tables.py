@@ -1,13 +1,14 @@
 """Puts the results into tables of text, which both the terminal and the report show."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from specvlm_cli.evaluation import contenders
 from specvlm_cli.evaluation.baselines import SEARCH_ALONE, VERDICT_ALONE, reasoning_name
 from specvlm_cli.evaluation.counts import Counts, ExpertsRight
 from specvlm_cli.evaluation.results import Change, MethodResult, Results
 from specvlm_cli.evaluation.sentences import counted, interval, lead, percent, what_changed
+from specvlm_cli.evaluation.statistics import Estimate
+from specvlm_cli.evaluation.table_formats import Figure, Table
 
 NAME_WIDTH = 42
 FLIPS_SHOWN = 20
@@ -17,13 +18,6 @@ _EXPERTS_RIGHT: dict[ExpertsRight, str] = {
     "minority": "half or fewer",
     "none": "none",
 }
-
-
-class Table(NamedTuple):
-    titles: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    note: str = ""
-    text_columns: int = 1  # the rest hold figures
 
 
 def method_labels(results: Results) -> dict[str, str]:
@@ -67,28 +61,44 @@ def details(results: Results) -> Iterator[Table]:
     """Yields the tables that follow the comparison, each only where the rows hold its data."""
     if results.sweep:
         yield _score_table("Sweep", list(results.sweep.items()), "vs the first")
-    for name, groups in results.groups.items():
-        yield _score_table(f"By {name}", list(groups.items()), _against_best(results))
+    yield from by_field(results)
     if results.counts.situations:
         yield _recovery(results.counts)
     if any(results.counts.selected.values()):
         yield _selection(results.counts)
     if len(results.coverage) > 1:
         yield _coverage(results)
+    yield from flips(results)
+
+
+def by_field(results: Results) -> Iterator[Table]:
+    for name, groups in results.groups.items():
+        yield _score_table(f"By {name}", list(groups.items()), _against_best(results))
+
+
+def flips(results: Results) -> Iterator[Table]:
     if results.change and results.change.difference:
         yield _flips(results.change)
+
+
+def interval_cell(score: Estimate) -> Figure:
+    return Figure(interval(score), low=percent(score.low), high=percent(score.high))
+
+
+def count_cell(count: float) -> Figure:
+    return Figure(f"{count:,.0f}", f"{count:.0f}")
 
 
 def _score_table(title: str, labelled: Sequence[tuple[str, MethodResult]], against: str) -> Table:
     """Builds a table of scores, and leaves out the columns that are empty."""
     results = [result for _, result in labelled]
-    columns = {
+    columns: dict[str, Sequence[str]] = {
         title: [label for label, _ in labelled],
         "Score": [percent(each.score.value) for each in results],
-        "95% CI": [interval(each.score) for each in results],
+        "95% CI": [interval_cell(each.score) for each in results],
         against: [_starred_lead(each) for each in results],
-        "n": [f"{each.score.n:,}" for each in results],
-        "Tokens": [f"{each.tokens:,.0f}" if each.tokens else "" for each in results],
+        "n": [count_cell(each.score.n) for each in results],
+        "Tokens": [count_cell(each.tokens) if each.tokens else "" for each in results],
         "$/1000": [f"{1000 * each.cost:.2f}" if each.cost else "" for each in results],
     }
     filled = {name: cells for name, cells in columns.items() if any(cells)}
@@ -102,7 +112,8 @@ def _against_best(results: Results) -> str:
 def _starred_lead(result: MethodResult) -> str:
     if result.lead is None:
         return ""
-    return lead(result.lead) + ("*" if result.lead.excludes_zero else " ")
+    value, low, high = map(percent, result.lead[:3])
+    return Figure(lead(result.lead) + ("*" if result.lead.excludes_zero else " "), value, low=low, high=high)
 
 
 def _legend(results: Results, table: Table) -> str:
@@ -122,7 +133,8 @@ def _recovery(counts: Counts) -> Table:
 
     def cell(experts: ExpertsRight, alone: bool | None) -> str:
         rows = counts.situations[experts, alone]
-        return f"{counts.recovered[experts, alone]:,} of {rows:,}" if rows else "-"
+        right = counts.recovered[experts, alone]
+        return Figure(f"{right:,} of {rows:,}" if rows else "-", right=str(right), of=str(rows))
 
     headings = ["Rows"] if cases == [None] else [titles[alone] for alone in cases]
     rows = [[label, *(cell(experts, alone) for alone in cases)] for experts, label in _EXPERTS_RIGHT.items()]
@@ -137,7 +149,7 @@ def _selection(counts: Counts) -> Table:
 
 def _coverage(results: Results) -> Table:
     rows = [
-        (f"{level:.0%}", f"{score.n / results.graded:.0%}", percent(score.value), interval(score))
+        (f"{level:.0%}", f"{score.n / results.graded:.0%}", percent(score.value), interval_cell(score))
         for level, score in results.coverage.items()
     ]
     return Table(("Agreement of at least", "Coverage", "Score", "95% CI"), rows)
@@ -146,7 +158,7 @@ def _coverage(results: Results) -> Table:
 def _flips(change: Change) -> Table:
     """Lists the rows that turned right or wrong since the last run, the broken ones first."""
     assert change.difference
-    flips, difference = sorted(change.flips, key=lambda flip: flip.fixed), change.difference
+    flipped, difference = sorted(change.flips, key=lambda flip: flip.fixed), change.difference
     rows = [
         (
             "fixed" if flip.fixed else "broke",
@@ -155,14 +167,14 @@ def _flips(change: Change) -> Table:
             _clipped(flip.before, 14),
             "(failed)" if flip.now is None else _clipped(flip.now, 14),
         )
-        for flip in flips[:FLIPS_SHOWN]
+        for flip in flipped[:FLIPS_SHOWN]
     ]
-    fixed = sum(flip.fixed for flip in flips)
+    fixed = sum(flip.fixed for flip in flipped)
     noise = "beyond noise" if difference.excludes_zero else "within noise"
-    more = f" The first {FLIPS_SHOWN} are listed; --summary has all." if len(flips) > FLIPS_SHOWN else ""
+    more = f" The first {FLIPS_SHOWN} are listed; --summary has all." if len(flipped) > FLIPS_SHOWN else ""
     note = (
         f"Against {change.path}, on {counted(difference.n, 'row')} in common: {lead(difference)}, {noise}; "
-        f"{len(flips) - fixed:,} broke, {fixed:,} fixed.{more} {what_changed(change)}"
+        f"{len(flipped) - fixed:,} broke, {fixed:,} fixed.{more} {what_changed(change)}"
     )
     return Table(("Flipped", "Row", "Question", "Before", "Now"), rows, note, text_columns=5)
 

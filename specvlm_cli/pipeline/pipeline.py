@@ -58,7 +58,7 @@ class Pipeline:
         models = Models(Resources(settings, self.store, self.device_manager, self.stats))
         self.dry_run = DryRun(models, self.store) if dry_run else None
         self.runner = Runner(self.dry_run or Executor(models, self.store, progress or Progress()))
-        self._planner = Planner(self.runner, count_rows)
+        self.planner = Planner(self.runner, count_rows)
 
     def __enter__(self) -> Self:
         return self
@@ -89,9 +89,7 @@ class Pipeline:
         if self._calibrated:
             self._calibrated.finish()
         if unmatched := list(self.corrections.unmatched()):
-            part = " in this part of the rows" * (
-                self.settings.limit is not None or bool(self.settings.shard)
-            )
+            part = " in this part of the rows" * self.settings.reads_a_part
             logger.warning("corrections that match no image and question%s: %d", part, len(unmatched))
         for each in unmatched[:ERRORS_SHOWN]:
             logger.warning(
@@ -123,7 +121,7 @@ class Pipeline:
         if not (rest := self._as_far_as_cached(stages, window, settings)):
             return
         coming, miss = rest
-        for group in self._planner.plan(coming, window, settings, miss):
+        for group in self.planner.plan(coming, window, settings, miss):
             for index, stage in enumerate(coming):
                 self.runner.executor.progress.countdown.begin(stage.name, len(group))
                 run_first(coming[index:], group, settings, self.runner)

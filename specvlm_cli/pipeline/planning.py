@@ -30,7 +30,7 @@ class Planner:
     def __init__(self, runner: Runner, count_rows: Callable[[], int] | None) -> None:
         self._runner = runner
         self._count_rows = count_rows and cache(count_rows)
-        self._announced: set[str] = set()
+        self.announced: set[str] = set()
 
     def plan(
         self, stages: Sequence[Stage], window: list[Task], settings: Settings, miss: Request
@@ -48,13 +48,13 @@ class Planner:
         self, stages: Sequence[Stage], window: list[Task], due: list[Task], settings: Settings
     ) -> None:
         """Forecasts the run from a dry run on copies of some rows, and raises what would stop it later."""
-        runner, sample = self._runner, deepcopy(_sample(due))
+        runner, sample = self._runner, deepcopy(representative(due))
         dry_run, countdown = DryRun(runner.models, runner.cache.store), runner.executor.progress.countdown
         # The first stage is due for these very rows, and would not know their copies.
         tried = list(takewhile(lambda stage: stage.is_forecast, [stages[0].only(sample), *stages[1:]]))
         for index in range(len(tried)):
             run_first(tried[index:], sample, settings, Runner(dry_run))
-        unannounced = (model for model in needs(stages, window, settings) if model not in self._announced)
+        unannounced = (model for model in needs(stages, window, settings) if model not in self.announced)
         forecasts = dry_run.forecasts(unannounced)
         for problem in dry_run.problems.values():
             raise problem
@@ -64,10 +64,10 @@ class Planner:
             countdown.plan(dry_run.estimates, len(sample), rows * len(due) / len(window))
         for model, forecast in forecasts.items():
             logger.info("%s", model_line(model, forecast))
-        if forecasts and not self._announced and (seconds := countdown.seconds_left) is not None:
+        if forecasts and not self.announced and (seconds := countdown.seconds_left) is not None:
             more_may_come = not self._count_rows and len(window) == settings.window
             logger.info("%s", time_line(rows, seconds, more_may_come))
-        self._announced.update(forecasts)
+        self.announced.update(forecasts)
 
 
 def run_first(
@@ -115,7 +115,7 @@ def _looking_twice(stages: Sequence[Stage], tasks: list[Task], settings: Setting
     return list(dict.fromkeys([*(model for own in earlier for model in own), *again]))
 
 
-def _sample(tasks: list[Task]) -> list[Task]:
+def representative(tasks: list[Task]) -> list[Task]:
     """Picks all rows of some images, since rows that share an image share most of their work."""
     by_image: dict[str, list[Task]] = defaultdict(list)
     for task in tasks:

@@ -17,7 +17,7 @@ from specvlm_cli.methods.self_prophetic_decoding.episode import prophet_of
 from specvlm_cli.requests import key_of
 from specvlm_cli.requests.backend import Backend
 from specvlm_cli.settings import ModelSettings, Settings
-from specvlm_cli.settings.effects import OF_STAGE
+from specvlm_cli.settings.effects import OF_STAGE, models_sample
 
 DIGEST_CHARS = 12
 
@@ -53,7 +53,7 @@ def version() -> str:
 def stamp(stage: str, tasks: Sequence[Task], settings: Settings, backends: Sequence[Backend]) -> None:
     """Records the stage's settings where they are not the defaults, and what its models are."""
     names = (name for name in OF_STAGE[stage] if name not in _IN_RECORD)
-    changed = {name: value for name in names if (value := getattr(settings, name)) != _DEFAULTS[name]}
+    changed = {name: value for name in names if (value := _in_force(name, settings)) != _DEFAULTS[name]}
     models = {each.model: " ".join(filter(None, each.describe().values())) for each in backends}
     by_models: dict[tuple[str, ...], Facts] = {}
     for task in tasks:
@@ -107,7 +107,7 @@ def facts_by_stage(record: Record) -> dict[str, Facts]:
 def facts_of_settings(stage: str, settings: Settings) -> Facts:
     """Gives the facts that this stage would have, if it ran now."""
     prophet = prophet_of(settings)
-    facts = {name: getattr(settings, name) for name in OF_STAGE[stage]}
+    facts = {name: _in_force(name, settings) for name in OF_STAGE[stage]}
     facts |= {"experts": min(settings.experts, len(settings.pool)), "prophet": prophet or "none"}
     models = {"verdict": [settings.verdict], "prophesy": [settings.search, prophet]}.get(stage, settings.pool)
     return facts | _digests(stage, list(filter(None, models)), settings)
@@ -118,7 +118,7 @@ def differences(
 ) -> Iterator[str]:
     """Compares a stage's facts with the settings that the user has chosen. The others claim nothing."""
     for name in filter(settings.origin, OF_STAGE[stage]):
-        wanted = getattr(settings, name)
+        wanted = _in_force(name, settings)
         if name == "experts":
             wanted = min(wanted, len(facts["pool"]))
         elif name == "prophet" and str(wanted).lower() == "none":
@@ -153,6 +153,11 @@ def models_of(stage: str, record: Record) -> tuple[str, ...]:
     return tuple(
         record.get("pool") or (each["model"] for each in record.get("candidates") or record["drafts"])
     )
+
+
+def _in_force(name: str, settings: Settings) -> Any:
+    """A seed that only draws a --sample changes no answer."""
+    return _DEFAULTS[name] if name == "seed" and not models_sample(settings) else getattr(settings, name)
 
 
 @cache

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import astuple
 
 from msgspec import structs
 
@@ -43,6 +44,7 @@ class DryRun(Executor):
         self.problems: dict[str, SpecvlmError] = {}  # what would stop the run, by model
         self._missing_images: dict[str, dict[ImageRef, None]] = defaultdict(dict)  # in missing calls
         self._cached_images: dict[str, set[ImageRef]] = defaultdict(set)
+        self._counted: set[str] = set()
         self._pairs: dict[str, str] = {}
 
     def forecasts(self, names: Iterable[str]) -> dict[str, Forecast]:
@@ -59,6 +61,9 @@ class DryRun(Executor):
             require_disk_space(each.download_bytes for each in found.values())
         return found
 
+    def total(self) -> CallEstimate:
+        return CallEstimate(*map(sum, zip(*map(astuple, self.estimates.values()), strict=True)))
+
     def compute(self, calls: dict[str, Request]) -> None:
         model = next(iter(calls.values())).model
         estimate = self.estimates[self.stage, model]
@@ -66,6 +71,9 @@ class DryRun(Executor):
         results: dict[Request, Result] = {}
         for key, request in calls.items():
             result = self.cache.known[key] = self.cache.priced(request, _stand_in(request, key))
+            if key in self._counted:  # another value of a sweep asks the same, and a real run would have it
+                continue
+            self._counted.add(key)
             results[request] = Result(output_tokens=min(result.output_tokens, usual))
             estimate.to_do += 1
             estimate.cost += result.cost
@@ -73,7 +81,7 @@ class DryRun(Executor):
         unseen = [image for image in shown if image not in self._missing_images[model]]
         self._missing_images[model] |= shown
         self._pairs.update([self.models.pair] if self.models.pair else [])
-        if model not in self.problems:
+        if results and model not in self.problems:
             with self._noting_problem(model):
                 work = Work(results, sum(map(_text_tokens, results)), unseen)
                 estimate.seconds += self.models[model].seconds_for(work)

@@ -54,10 +54,11 @@ class Models:
             self.pair = None
 
     def fetch(self) -> None:
-        """Downloads the models that have passed their checks."""
-        for backend in [each for each in self._checked if each not in self._fetched]:
-            backend.fetch()
-            self._fetched.add(backend)
+        """Downloads the models that are expected now, and have passed their checks."""
+        for backend in list(self._current.values()):
+            if self._checked[backend] and backend not in self._fetched:
+                backend.fetch()
+                self._fetched.add(backend)
 
     def _open(self, model: str, settings: Settings) -> Backend:
         return open_backend(model, replace(self.resources, settings=settings))

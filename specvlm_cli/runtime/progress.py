@@ -28,6 +28,7 @@ class Countdown:
         self._rows = 1  # that the estimates are for
         self._done = self._to_do = 0.0
         self._stage_to_do = 0.0
+        self.later = 0.0  # the work of the job's later parts, which each have a plan of their own
 
     def plan(self, estimates: Mapping[tuple[str, str], CallEstimate], rows: int, rows_left: float) -> None:
         """The `rows_left` are taken to be like the `rows` that were estimated."""
@@ -51,9 +52,13 @@ class Countdown:
         if not self._estimates:
             return None
         if self._started is None or not self._done:
-            return self._to_do
+            return self._to_do + self.later
         elapsed = self._clock() - self._started
-        return max(0.0, self._to_do) * (elapsed + TRUSTED_SECONDS) / (self._done + TRUSTED_SECONDS)
+        return (
+            (max(0.0, self._to_do) + self.later)
+            * (elapsed + TRUSTED_SECONDS)
+            / (self._done + TRUSTED_SECONDS)
+        )
 
     def _spend(self, work: float) -> None:
         self._done += work

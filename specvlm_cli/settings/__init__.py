@@ -52,18 +52,22 @@ class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
 
 class Settings(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     # Running
-    preset: Annotated[str | None, doc("Ready-made models and limits.", metavar="NAME")] = None
+    preset: Annotated[
+        str | None, doc("Ready-made models: tiny, small, small-2026, paper and more.", metavar="NAME")
+    ] = None
     cache: Annotated[str | None, doc("Cache folder; by default the user's.", metavar="DIR")] = None
     device: Annotated[str, doc("auto, cpu, mps, cuda or cuda:N.", metavar="NAME")] = "auto"
-    dtype: Annotated[Dtype, doc("auto is bfloat16 where the hardware has it.")] = "auto"
-    device_memory: Annotated[Amount | None, doc("Use at most this much of it.", metavar="GIB")] = None
+    dtype: Annotated[Dtype, doc("The number format; auto is bfloat16 where the hardware has it.")] = "auto"
+    device_memory: Annotated[
+        Amount | None, doc("Use at most this much of the device's memory.", metavar="GIB")
+    ] = None
     batch_size: Annotated[Count, doc("Most sequences decoded together.")] = 16
     concurrency: Annotated[Count, doc("Most requests in flight to one server.")] = 16
     window: Annotated[Count, doc("Rows that go through the models together.")] = 1024
     max_pixels: Annotated[Pixels | None, doc("Most pixels per image that a model sees.")] = None
     max_new_tokens: Annotated[Count | None, doc("One length limit for every reply.")] = None
     temperature: Annotated[Amount | None, doc("Sample instead of decoding greedily.")] = None
-    seed: Annotated[int, doc("Seed for sampling.")] = 0
+    seed: Annotated[int, doc("Seed for --sample, and for models that sample.")] = 0
     prompts: Annotated[str | None, doc("TOML that replaces prompt templates.", metavar="FILE")] = None
     trust_remote_code: Annotated[bool, doc("Run code that comes with a checkpoint.")] = False
     refresh: Annotated[tuple[str, ...], doc("Fetch and ask this model anew.", metavar="MODEL")] = ()
@@ -76,7 +80,9 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     image_root: Annotated[str | None, doc("Where relative image paths start.", metavar="DIR")] = None
 
     # Speculative Verdict
-    pool: Annotated[tuple[str, ...], doc("A model of the pool; repeat it.", metavar="MODEL")] = ()
+    pool: Annotated[
+        tuple[str, ...], doc("One of the small models that answer; repeat it.", metavar="MODEL")
+    ] = ()
     experts: Annotated[Count, doc("How many of the pool write their reasoning.", metavar="M")] = 3
     verdict: Annotated[str | None, doc("The model that decides.", metavar="MODEL")] = None
     answer_tokens: Annotated[Count, doc("Longest short answer, thinking included.")] = 1024
@@ -85,12 +91,14 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     selection: Annotated[
         Literal["cross-all", "best-reference", "divergent"], doc("How the experts are chosen.")
     ] = "cross-all"
-    reference: Annotated[str | None, doc("For best-reference; else the pool's first.", metavar="MODEL")] = (
-        None
-    )
-    normalize: Annotated[bool, doc("Measure NLLs against the scorer's own answer.")] = True
+    reference: Annotated[
+        str | None,
+        doc("The model that best-reference starts from; by default the pool's first.", metavar="MODEL"),
+    ] = None
+    normalize: Annotated[bool, doc("Rate each answer relative to the rating model's own.")] = True
     nll_over: Annotated[
-        Literal["answer", "reasoning", "question"], doc("The answer alone, or with what comes before it.")
+        Literal["answer", "reasoning", "question"],
+        doc("Rate the answer alone, or with the reasoning or the question."),
     ] = "answer"
     verdict_input: Annotated[Literal["reasoning", "answers"], doc("What the verdict reads.")] = "reasoning"
     verdict_image: Annotated[bool, doc("Show the verdict the image.")] = True
@@ -100,17 +108,23 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     ] = "synthesis"
     early_exit: Annotated[bool, doc("Skip draft and verdict when the whole pool agrees.")] = False
     review_below: Annotated[Share, doc("Set needs_review under this agreement.")] = 0.6
-    layout: Annotated[Literal["off", "image", "text"], doc("Give the verdict the image's text.")] = "off"
+    layout: Annotated[
+        Literal["off", "image", "text"], doc("Also give the verdict the image's text, read by OCR.")
+    ] = "off"
     layout_pages: Annotated[
         str | None, doc("Ready layout pages, named as the images, in place of OCR.", metavar="DIR")
     ] = None
 
     # Self-prophetic decoding
     search: Annotated[str | None, doc("The model that zooms.", metavar="MODEL")] = None
-    prophet: Annotated[str | None, doc("The model that drafts for it, or none.", metavar="MODEL")] = None
+    prophet: Annotated[
+        str | None, doc("The model that checks crops and suggests text, or none.", metavar="MODEL")
+    ] = None
     protocol: Annotated[ProtocolName, doc("How the search model zooms.")] = "grid"
-    tau: Annotated[Amount, doc("Draft tokens are kept up to the first under this.")] = 0.3
-    alpha: Annotated[Share | None, doc("A fixed search weight in place of 0.5 - r.")] = None
+    tau: Annotated[Amount, doc("Keep the prophet's tokens up to the first that scores under this.")] = 0.3
+    alpha: Annotated[
+        Share | None, doc("Fix the search model's weight in that score; by default 0.5 - r.")
+    ] = None
     rank_scale: Annotated[Literal["vocabulary", "log", "top-k"], doc("How a token's rank becomes r.")] = (
         "vocabulary"
     )
@@ -127,11 +141,11 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
 
     # Grading
     metric: Annotated[
-        str | None, doc("anls, relaxed_accuracy, exact, ...; by default the benchmark's.", metavar="NAME")
+        str | None, doc("match, anls, relaxed_accuracy, ...; by default the row's own.", metavar="NAME")
     ] = None
     judge: Annotated[str | None, doc("A model that grades free text.", metavar="MODEL")] = None
     method: Annotated[
-        Literal["verdict", "prophesy"] | None, doc("What predicts a row that has no prediction.")
+        Literal["verdict", "prophesy"] | None, doc("Which of the two methods answers; by default verdict.")
     ] = None
     also: Annotated[
         tuple[Literal["verdict-alone", "search-alone", "reasoning"], ...],
@@ -165,14 +179,21 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     question: Annotated[
         tuple[str, ...], doc("Ask this of every image in a folder; repeat it.", metavar="TEXT")
     ] = ()
-    questions: Annotated[str | None, doc("The same, for each line of a text file.", metavar="FILE")] = None
+    questions: Annotated[
+        str | None, doc("Ask each line of this file of every image in a folder.", metavar="FILE")
+    ] = None
     corrections: Annotated[
-        tuple[str, ...], doc("A sheet or a report's saved file; repeat it.", metavar="FILE")
+        tuple[str, ...], doc("Your corrections, from a sheet or the report; repeat it.", metavar="FILE")
     ] = ()
 
     # Calibration
-    calibration: Annotated[str | None, doc("Give each row a confidence, by this fit.", metavar="FILE")] = None
+    calibration: Annotated[
+        str | None, doc("Give each row a confidence, by this file from calibrate.", metavar="FILE")
+    ] = None
     cascade: Annotated[bool, doc("With a calibration, ask only as many models as a row needs.")] = False
+
+    # Input, too
+    sample: Annotated[Count | None, doc("Use N rows, drawn at random by --seed.", metavar="N")] = None
 
     # Not a setting: where `load_settings` found each, as flag, file (or variable), preset or default.
     origins: dict[str, str] = {}
@@ -187,6 +208,13 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     def named_models(self) -> list[str]:
         roles = (*self.pool, self.verdict, self.search, self.prophet, self.judge, self.reader)
         return [model for model in dict.fromkeys(roles) if model and model.lower() not in ("none", "self")]
+
+    @property
+    def reads_a_part(self) -> bool:
+        return self.limit is not None or bool(self.sample or self.shard)
+
+    def for_all_rows(self) -> "Settings":
+        return structs.replace(self, limit=None, sample=None, shard=None)
 
     def for_model(self, model: str) -> ModelSettings:
         """Gives the model's own table, with its gaps filled from the general settings."""

@@ -27,6 +27,7 @@ _ACTS_IN |= {
 }
 _ACTS_IN |= {"review_below": {"verdict", "prophesy"}, "reader": {*OF_STAGE, "read"}}
 _ACTS_IN |= {"calibration": {"verdict", "prophesy"}, "cascade": {"verdict"}}
+_ACTS_IN["method"] |= {"ask"}
 _ACTS_IN["draft_tokens"] |= {"score", "baselines"}
 _SERVED = ("openai:", "vllm:")
 _OF_SERVERS = ("api_key_env", "detail", "reasoning_effort", "vocabulary")
@@ -40,13 +41,15 @@ def _has_prophet(settings: Settings) -> bool:
     return (settings.prophet or "").lower() != "none"
 
 
-_is_sampled = _any_model(lambda _, own: own.temperature)
+def models_sample(settings: Settings) -> bool:
+    return settings.samples > 1 or _any_model(lambda _, own: own.temperature)(settings)
+
 
 # Each has some settings, the condition under which they act, and what to say where it does not hold.
 _CONDITIONS: list[tuple[str, Callable[[Settings], object], str]] = [
     ("reference", lambda s: s.selection == "best-reference", "it is for --selection best-reference"),
     ("experts", lambda s: not s.pool or s.experts <= len(s.pool), "the pool has fewer models than that"),
-    ("seed", lambda s: s.samples > 1 or _is_sampled(s), "no model samples; set a --temperature"),
+    ("seed", lambda s: s.sample or models_sample(s), "no model samples; set a --temperature or --sample"),
     (
         "tau alpha rank_scale interface answer_drafts answer_cue verification",
         _has_prophet,
@@ -86,6 +89,10 @@ def flag_of(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
+def acts_in(name: str, stages: Collection[str]) -> bool:
+    return name not in _ACTS_IN or not _ACTS_IN[name].isdisjoint(stages)
+
+
 def idle_flags(settings: Settings, stages: Collection[str]) -> list[str]:
     """Lists the flags of other stages. A file or a variable serves every command, so is exempt."""
     flags = (name for name in _ACTS_IN if settings.origin(name) == "flag")
@@ -97,9 +104,8 @@ def unmet_conditions(variants: Sequence[Settings], stages: Collection[str]) -> I
     settings = variants[0]
     for names, holds, reason in _CONDITIONS:
         for name in names.split():
-            is_due = name not in _ACTS_IN or not _ACTS_IN[name].isdisjoint(stages)
             origins = ("flag", "file") if name in _ACTS_IN else ("flag",)
-            if is_due and settings.origin(name) in origins and not any(map(holds, variants)):
+            if acts_in(name, stages) and settings.origin(name) in origins and not any(map(holds, variants)):
                 yield f"{flag_of(name)} has no effect, as {reason}"
     named = {model: None for each in variants for model in each.named_models}
     for model, table in settings.models.items():

@@ -5,10 +5,11 @@ import os
 import re
 import shutil
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 
@@ -31,19 +32,36 @@ logger = logging.getLogger(__name__)
 
 def load_settings(config: str | Path | None = None, **flags: Any) -> Settings:
     """Merges the layers into Settings. `flags` are its fields, where None means not given."""
-    given = {name: value for name, value in flags.items() if value is not None}
-    layers = [_file_layer(config), _environment_layer(), _checked(given, "the options")]
-    chosen = _merged(layers)
-    preset = chosen.get("preset")
-    origins = dict.fromkeys(layers[0] | layers[1], "file") | dict.fromkeys(layers[2], "flag")
-    if preset is None and not any(name in chosen for name in _MODELS):
-        preset = "small" if has_nvidia_gpu() and chosen.get("device") != "cpu" else "tiny"
-        layers.append({"preset": preset})
-        logger.info("no models named, so using the %s preset", preset)
-    if preset is not None:
-        layers.insert(0, _preset_layer(preset))
-        origins = dict.fromkeys(layers[0], "preset" if "preset" in origins else "default") | origins
-    return _validated(_merged([_vllm_layer(_merged(layers)), *layers, {"origins": origins}]))
+    return Choices.read(config, **flags).settings()
+
+
+class Choices:
+    """Holds what the user chose: in the settings file, in variables and in flags."""
+
+    def __init__(self, *layers: Layer) -> None:
+        self._layers = layers or ({}, {}, {})
+        self.values = _merged(self._layers)
+
+    @classmethod
+    def read(cls, config: str | Path | None = None, **flags: Any) -> Self:
+        given = {name: value for name, value in flags.items() if value is not None}
+        return cls(_file_layer(config), _environment_layer(), checked(given, "the options"))
+
+    def settings(self, below: Sequence[Layer] = (), above: Sequence[Layer] = ()) -> Settings:
+        """An experiment puts its settings `below` the user's, and what one of its lines varies `above`."""
+        file, variables, flags = self._layers
+        layers = [*below, *self._layers, *above]
+        chosen = _merged(layers)
+        preset = chosen.get("preset")
+        origins = dict.fromkeys(file | variables, "file") | dict.fromkeys(chain(flags, *above), "flag")
+        if preset is None and not any(name in chosen for name in _MODELS):
+            preset = "small" if has_nvidia_gpu() and chosen.get("device") != "cpu" else "tiny"
+            layers.append({"preset": preset})
+            logger.info("no models named, so using the %s preset", preset)
+        if preset is not None:
+            layers.insert(0, _preset_layer(preset))
+            origins = dict.fromkeys(layers[0], "preset" if "preset" in origins else "default") | origins
+        return _validated(_merged([_vllm_layer(_merged(layers)), *layers, {"origins": origins}]))
 
 
 def chosen_cache(config: Path | None) -> str | None:
@@ -52,7 +70,7 @@ def chosen_cache(config: Path | None) -> str | None:
 
 def with_changes(settings: Settings, **changes: Any) -> Settings:
     """Gives the settings as if `changes` had been given as flags. Values may be text, as typed."""
-    return _validated(_merged([msgspec.to_builtins(settings), _checked(changes, "the options")]))
+    return _validated(_merged([msgspec.to_builtins(settings), checked(changes, "the options")]))
 
 
 def _validated(layer: Layer) -> Settings:
@@ -120,7 +138,7 @@ def _file_layer(config: str | Path | None) -> Layer:
     path = Path(named or "specvlm.toml").expanduser()
     if not named and not path.exists():
         return {}
-    layer = _checked(read_toml(path), str(path))
+    layer = checked(read_toml(path), str(path))
 
     def located(name: str) -> str:
         """Paths start at the file, so that cron finds them from any folder."""
@@ -142,11 +160,12 @@ def _environment_layer() -> Layer:
     for name in Settings.__struct_fields__:
         variable = f"SPECVLM_{name.upper()}"
         if value := os.environ.get(variable):
-            layer |= _checked({name: value.replace(",", " ").split() if name in _LISTS else value}, variable)
+            layer |= checked({name: value.replace(",", " ").split() if name in _LISTS else value}, variable)
     return layer
 
 
-def _checked(layer: Layer, origin: str) -> Layer:
+def checked(layer: Layer, origin: str) -> Layer:
+    """Gives the layer with its keys in the fields' spelling, or refuses a key or a value."""
     layer = _known_keys(layer, Settings.__struct_fields__, origin)
     for name, value in layer.items():
         if isinstance(value, str | Path):
@@ -175,7 +194,7 @@ def _known_keys(table: object, known: tuple[str, ...], origin: str) -> Layer:
     return layer
 
 
-def _merged(layers: list[Layer]) -> Layer:
+def _merged(layers: Sequence[Layer]) -> Layer:
     """Later layers win. A general setting also wins over earlier layers' per-model ones."""
     merged: Layer = {}
     models: dict[str, Layer] = {}

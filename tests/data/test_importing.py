@@ -291,3 +291,27 @@ def test_a_mathvista_submission_holds_normalised_predictions():
 def test_a_submission_refuses_other_rows(row, cause):
     with pytest.raises(UsageError, match=cause):
         submitted({"benchmark": "mathvista", "id": "1"}, row)
+
+
+def test_vstars_folder_imports_with_the_right_option_shuffled_in(work):
+    for number in range(24):
+        folder = "vstar_bench/" + ["direct_attributes", "relative_position"][number % 2]
+        image = work.image(f"{folder}/sa_[{number}].{'JPG' if number else 'webp'}", seed=number)
+        sidecar = {"target_object": ["hat"], "bbox": [[1, 2, 3, 4]], "question": "Which colour?"}
+        image.with_suffix(".json").write_text(json.dumps(sidecar | {"options": ["Red.", "Blue.", "Tan."]}))
+    image.unlink()
+    (image.parent / "._sa_1.json").write_bytes(b"\0\5")
+
+    *rows, lost = sorted(
+        import_benchmark([work.folder / "vstar_bench"], work.folder), key=lambda row: "specvlm" in row
+    )
+
+    assert len(rows) == 23 and "sa_[23].jpg' not found" in lost["specvlm"]["error"]["message"]
+    assert {row["options"]["ABC".index(row["answers"][0])] for row in rows} == {"Red."}
+    assert {row["answers"][0] for row in rows} == {"A", "B", "C"}
+    assert (rows[0]["benchmark"], rows[0]["id"], rows[0]["category"]) == (
+        "vstar",
+        "direct_attributes/sa_[0]",
+        "direct_attributes",
+    )
+    assert list(import_benchmark([Path(rows[0]["image"]).with_suffix(".json")], work.folder)) == rows[:1]

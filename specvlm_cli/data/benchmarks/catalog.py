@@ -3,12 +3,13 @@
 To add one, add its entry to BENCHMARKS, and above it a `finish` function if renaming columns is not enough.
 """
 
+import random
 import re
 from pathlib import Path
 from string import ascii_uppercase
 
 from specvlm_cli.data.benchmarks.benchmark import LETTER_REQUEST, Benchmark
-from specvlm_cli.data.cells import Cells, lettered_options
+from specvlm_cli.data.cells import Cells, lettered_options, listed_options
 from specvlm_cli.data.records import Row
 from specvlm_cli.errors import RowError
 
@@ -88,10 +89,21 @@ def mathvista(row: Row, cells: Cells, source: Path) -> None:
 
 def vstar(row: Row, cells: Cells, source: Path) -> None:
     """Splits the text into question and options, and drops its closing instruction, which ours replaces."""
+    if "target_object" in cells and "answers" not in row:
+        _shuffle_vstar(row, cells, source)
     lines = row["question"].splitlines()
     if options := [line for line in lines if re.match(_LABEL.format("[A-Z]"), line)]:
         row["question"], row["options"] = "\n".join(lines[: lines.index(options[0])]), options
     multiple_choice(row, cells, source)
+
+
+def _shuffle_vstar(row: Row, cells: Cells, source: Path) -> None:
+    """In the file beside each image, the first option is the right one, and the folder is the category."""
+    options = listed_options(cells.get("options")) or []
+    order = random.Random(row["question"] + source.stem).sample(range(len(options)), len(options))
+    category = source.absolute().parent.name
+    row |= {"id": f"{category}/{source.stem}", "category": category, "options": [options[n] for n in order]}
+    row["answers"] = [letter for letter, n in zip(ascii_uppercase, order, strict=False) if n == 0]
 
 
 def visualprobe(row: Row, cells: Cells, source: Path) -> None:
@@ -207,7 +219,11 @@ BENCHMARKS = [
         "vstar",
         metric="choice",
         file_name="vstar",
-        signatures=("text label category=direct_attributes", "text label category=relative_position"),
+        signatures=(
+            "text label category=direct_attributes",
+            "text label category=relative_position",
+            "question options target_object",
+        ),
         columns={"id": "question_id", "question": "text", "answers": "label", "category": "category"},
         finish=vstar,
         option_format=_BRACKETED,

@@ -12,6 +12,7 @@ from specvlm_cli.data.cells import Cells, as_id, as_text
 from specvlm_cli.data.fields import is_missing
 from specvlm_cli.data.importing.containers import read_records
 from specvlm_cli.data.importing.images import ImageFiles, image_column
+from specvlm_cli.data.importing.sidecars import files_of_folder, image_beside
 from specvlm_cli.data.importing.unlisted import UNLISTED, is_unlisted
 from specvlm_cli.data.records import FORMAT, Row
 from specvlm_cli.errors import RowError, UsageError
@@ -27,6 +28,7 @@ def import_benchmark(paths: Sequence[Path], images: Path, benchmark: str | None 
     """
     if benchmark is not None and benchmark not in BENCHMARKS:
         raise UsageError(f"unknown benchmark {benchmark!r}; {_NAME_IT}")
+    paths = [file for path in paths for file in (files_of_folder(path) if path.is_dir() else [path])]
     entries = [_benchmark_in(path, benchmark) for path in paths]  # refuse any file before the long work
     uses: Counter[str] = Counter()
     for path, entry in zip(paths, entries, strict=True):
@@ -66,7 +68,9 @@ def _questions(path: Path) -> Iterator[tuple[int, Cells | RowError]]:
             for question in nested:
                 yield place, cells | question if isinstance(question, dict) else cells
         else:
-            yield place, nested | cells if isinstance(nested := cells.get("metadata"), dict) else cells
+            cells = nested | cells if isinstance(nested := cells.get("metadata"), dict) else cells
+            is_sidecar = "target_object" in cells and not image_column(cells)
+            yield place, cells | {"image": image_beside(path)} if is_sidecar else cells
 
 
 def _rows(path: Path, entry: Benchmark, images: ImageFiles) -> Iterator[Row]:

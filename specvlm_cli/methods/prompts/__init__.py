@@ -1,8 +1,10 @@
 """Layers the prompt templates: the defaults, then a model's own set, then the user's `--prompts` file."""
 
+import logging
 import re
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from specvlm_cli.data.images import ImageRef
 from specvlm_cli.errors import UsageError
@@ -16,6 +18,8 @@ _FIELD = re.compile(r"\{(\w+)\}")
 _LATEX_GROUP = re.compile(r"\\\w+\{\w+\}")
 _REQUIRED = {"question", "image"}
 _FREE = {"prophet_describe", "grid_note"}  # a description makes sense without the question
+
+logger = logging.getLogger(__name__)
 
 
 class Prompts:
@@ -38,27 +42,58 @@ class Prompts:
 
 def prompts_for(model: str, settings: Settings) -> Prompts:
     own = settings.models[model].prompts if model in settings.models else None
-    return _layered(own, settings.prompts)
+    return _layered(own, settings.prompts, model)
+
+
+def in_force(settings: Settings) -> dict[str, Any]:
+    """Gives a `--prompts` file that changes nothing: what most models get, and tables for the others."""
+    by_model = {model: prompts_for(model, settings).starting_with(("",)) for model in settings.named_models}
+    sets = list(by_model.values()) or [prompts_for("", settings).starting_with(("",))]
+    general = max(sets, key=sets.count)
+    tables = {}
+    for model, templates in by_model.items():
+        differing = {name for name in templates if templates[name] != general[name]}
+        if own := {
+            name: templates[name] for name in templates if {name, name.removesuffix("_start")} & differing
+        }:
+            tables[model] = own
+    return {**general, "models": tables} if tables else general
 
 
 def check_prompts(settings: Settings) -> None:
-    for model in ("", *settings.models):
+    tabled = read_toml(Path(settings.prompts).expanduser()).get("models") if settings.prompts else None
+    tabled = list(tabled) if isinstance(tabled, dict) else []
+    for model in ("", *settings.models, *tabled):
         prompts_for(model, settings)
+    for model in tabled:
+        if model not in settings.named_models:
+            logger.warning(
+                "the prompts for %s in %s have no effect, as no setting names it", model, settings.prompts
+            )
 
 
 @cache
-def _layered(own: str | None, users: str | None) -> Prompts:
+def _layered(own: str | None, users: str | None, model: str) -> Prompts:
     parts = (read_toml(_FOLDER / f"{part}.toml") for part in _DEFAULTS)
     defaults = {name: text for part in parts for name, text in part.items()}
     templates = dict(defaults)
     own_file = own and (own if own.endswith(".toml") else _FOLDER / f"{own}.toml")
-    for path in filter(None, (own_file, users)):
-        layer = read_toml(Path(path).expanduser())
+    layers = [(file, layer) for file in (own_file, users) if file for layer in _layers(file, model)]
+    for path, layer in layers:
         for name, template in layer.items():
             _check(name, template, defaults, path)
         # A reply's start belongs to its prompt, and would not suit a new one.
         templates |= {f"{name}_start": "" for name in layer if f"{name}_start" in defaults} | layer
     return Prompts(templates)
+
+
+def _layers(path: str | Path, model: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Gives a file's templates for every model, and then those of its table for this one."""
+    general = read_toml(Path(path).expanduser())
+    tables = general.pop("models", {})
+    if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
+        raise UsageError(f'models in {path} must hold a table for each model, as in [models."NAME"]')
+    return general, tables.get(model, {})
 
 
 def _check(name: str, template: object, defaults: dict[str, str], path: str | Path) -> None:

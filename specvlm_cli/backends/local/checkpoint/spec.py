@@ -21,7 +21,7 @@ from specvlm_cli.backends.local.checkpoint import quantization
 from specvlm_cli.backends.local.checkpoint.shape import layer_kinds
 from specvlm_cli.backends.thinking import SWITCH
 from specvlm_cli.data.images import Size
-from specvlm_cli.errors import SpecvlmError, UsageError
+from specvlm_cli.errors import SpecvlmError, UsageError, require_extra
 from specvlm_cli.settings import ModelSettings
 
 USUAL_IMAGE_TOKENS = 1000
@@ -175,8 +175,10 @@ class ModelSpec:
                 f'{self.name} is quantized already; leave out --quantize, or set quantize = "none" for it'
             )
         saved_by_bitsandbytes = self.is_quantized and "load_in" in str(self.config.quantization_config)
-        if (self.quantize or saved_by_bitsandbytes) and not self.hub_kernels:
-            quantization.import_without_hub_kernels()
+        if self.quantize or saved_by_bitsandbytes:
+            require_extra("quantize", "bitsandbytes", needed_by=f"{self.name} in 4 or 8 bits")
+            if not self.hub_kernels:
+                quantization.import_without_hub_kernels()
         if self.quantize and self.parameters.quantizable < self.parameters.decoder / 2:
             logger.warning("%s keeps most of its weights in fused experts, which stay unquantized", self.name)
         if self.is_quantized:  # names the library to install, which loading would do only hours later

@@ -1,0 +1,55 @@
+"""`specvlm prompts` shows what the models are asked."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from specvlm_cli.cli.options import with_settings
+from specvlm_cli.errors import UsageError
+from specvlm_cli.settings import Settings
+
+_HEADING = """\
+# Edit these, and give the file to --prompts. A template that you delete goes back to its default.
+# A `_start` opens the model's reply for it. A [models."NAME"] table holds for that model alone.
+
+"""
+
+
+@with_settings(
+    "",
+    first="preset prompts method pool verdict search prophet protocol verdict_mode verdict_input layout",
+    without="Running Grading limit sample shard corrections",
+)
+def prompts(
+    settings: Settings,
+    source: Annotated[
+        Path | None, typer.Argument(metavar="FILE", help="Show what this file's first row would be asked.")
+    ] = None,
+) -> None:
+    """Print the prompt templates as TOML, which --prompts takes back. No model is run."""
+    import tomli_w
+
+    from specvlm_cli.cli.printing import Printer
+    from specvlm_cli.data.reading import read_tasks
+    from specvlm_cli.evaluation.evaluation import predicting_stages
+    from specvlm_cli.methods.prompts import check_prompts, in_force
+    from specvlm_cli.pipeline.preview import preview
+
+    check_prompts(settings)
+    if source is None:
+        templates = in_force(settings)
+        keeps_line_ends = "\\r" not in repr(templates)  # a multi-line string turns CRLF into LF
+        sys.stdout.buffer.write(
+            (_HEADING + tomli_w.dumps(templates, multiline_strings=keeps_line_ends)).encode()
+        )
+        return
+    if (task := next(read_tasks(source, settings), None)) is None:
+        raise UsageError(f"{source} has no rows")
+    found, out = preview(predicting_stages(settings), task, settings), Printer()
+    out.text(f"These are the prompts for {task.origin}. REPLY-OF-MODEL stands for what that model will say.")
+    for (stage, prompt), models in found.items():
+        out.gap()
+        out.text(f"== {stage}: {', '.join(models)}", style="bold")
+        out.line(prompt)

@@ -1,0 +1,18 @@
+"""Draws a seeded sample of rows."""
+
+import heapq
+import random
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def sampled(rows: Iterable[T], size: int | None, seed: int) -> Iterator[T]:
+    """Keeps the input's order. A larger sample holds the smaller ones, so it reuses their cached calls."""
+    if size is None:
+        yield from rows
+        return
+    chance = random.Random(f"sample {seed}")
+    drawn = heapq.nsmallest(size, enumerate(rows), key=lambda _: chance.random())
+    yield from (row for _, row in sorted(drawn, key=lambda pair: pair[0]))

@@ -1,0 +1,95 @@
+"""Finds a dataset among the user's downloads, and reads its rows."""
+
+import glob
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+
+from specvlm_cli.data.importing import import_benchmark
+from specvlm_cli.data.reading import read_tasks, tasks_of
+from specvlm_cli.data.tasks import Task
+from specvlm_cli.errors import RowError, UsageError
+from specvlm_cli.evaluation.reproduction.experiment import Dataset
+from specvlm_cli.settings import Settings
+from specvlm_cli.settings.loading import suggestion
+
+
+class Downloads:
+    """`named` has the user's NAME=FILE pairs, which outrank what is in the `folder`."""
+
+    def __init__(self, datasets: Mapping[str, Dataset], folder: Path | None, named: Sequence[str]) -> None:
+        if folder and not folder.is_dir():
+            raise UsageError(f"{folder} is not a folder; to name one benchmark's file, give --data NAME=FILE")
+        self._datasets, self._folder = datasets, folder
+        self._named: dict[str, list[Path]] = {}
+        for name, _, pattern in (each.partition("=") for each in named):
+            if name not in datasets or not pattern:
+                known = (
+                    suggestion(name, datasets) * (name not in datasets)
+                    or f"; NAME is one of {', '.join(datasets)}"
+                )
+                raise UsageError(f"--data takes NAME=FILE{known}")
+            path = Path(pattern).expanduser()
+            found = [path] if path.exists() else sorted(map(Path, glob.glob(str(path))))  # noqa: PTH207
+            if not found:
+                raise UsageError(f"--data {name}: there is no file {pattern}")
+            self._named.setdefault(name, []).extend(found)
+
+    def files_of(self, name: str) -> list[Path]:
+        """A file of rows that has the dataset's name, as `specvlm import -o` can write, comes first."""
+        if name in self._named or not self._folder:
+            return self._named.get(name, [])
+        for pattern in (f"*/{name}.jsonl", *self._datasets[name].files):
+            found = [
+                self._folder / path
+                for path in self._listing
+                if fnmatchcase(f"/{path}".lower(), pattern.lower())
+            ]
+            if len({path.parent for path in found}) > 1:
+                raise UsageError(
+                    f"both {found[0]} and {found[-1]} look like {name}; choose with --data {name}=FILE"
+                )
+            if found:
+                return found
+        return []
+
+    def tasks_of(self, name: str, settings: Settings, images: Path) -> list[Task]:
+        dataset, files = self._datasets[name], self.files_of(name)
+        whole = settings.for_all_rows()
+        if all(_holds_rows(path, whole) for path in files):
+            rows: Iterator[dict[str, object]] = (
+                _located(task) for path in files for task in read_tasks(path, whole)
+            )
+        else:
+            rows = import_benchmark(files, Path(settings.image_root or images), dataset.benchmark)
+        wanted = (
+            row
+            for row in rows
+            if all(row.get(field, value) == value for field, value in dataset.where.items())
+        )
+        tasks = list(tasks_of(wanted, settings))
+        for task in tasks:
+            task.origin = f"{dataset.title}, {task.row.get('id', task.origin)}"
+        return tasks
+
+    @cached_property
+    def _listing(self) -> list[str]:
+        return sorted(glob.glob("**", root_dir=self._folder, recursive=True))  # noqa: PTH207 (it follows links)
+
+
+def _holds_rows(path: Path, settings: Settings) -> bool:
+    first = next(read_tasks(path, settings), None) if path.suffix.lower() == ".jsonl" else None
+    return first is not None and bool(first.fields.get("question"))
+
+
+def _located(task: Task) -> dict[str, object]:
+    """Drops an earlier run's work, and makes the row independent of its file's folder."""
+    if task.failed:
+        return task.row
+    row = {name: value for name, value in task.fields.items() if name not in ("specvlm", "prediction")}
+    with suppress(RowError):  # it fails again in its turn
+        if all(paths := task.paths):
+            row |= {"image": str(paths[0])} if len(paths) == 1 else {"images": list(map(str, paths))}
+    return row

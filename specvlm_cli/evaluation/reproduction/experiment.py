@@ -1,0 +1,83 @@
+"""Reads an experiment: a TOML file of benchmarks, and of tables whose lines each vary some settings."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from specvlm_cli.data.benchmarks import BENCHMARKS
+from specvlm_cli.errors import UsageError
+from specvlm_cli.settings.loading import Layer, checked, read_toml, suggestion
+
+FOLDER = Path(__file__).parent / "experiments"
+
+
+class Dataset(Struct, forbid_unknown_fields=True):
+    title: str
+    benchmark: str | None = None  # its name for `specvlm import`
+    files: list[str] = []  # patterns for its download's paths, of which the first that matches is used
+    source: str = ""  # where to get it
+    rows: int | None = None  # in the paper
+    where: dict[str, str] = {}  # keeps the rows with these values
+    settings: Layer = {}
+    note: str = ""
+
+
+class Column(Struct, forbid_unknown_fields=True):
+    data: str
+    title: str | None = None  # by default the dataset's
+    part: tuple[str, str] | None = None  # a field and its value, for a sub-score
+
+
+class Line(Struct, forbid_unknown_fields=True):
+    label: str  # {verdict}, {search} and {prophet} become those models' names
+    settings: Layer = {}
+    model: str | None = None  # this one reasons alone, in place of the method
+    result: Literal["score", "majority", "expert-majority", "acceptance"] = "score"
+    published: list[float] = []  # in percent, by column; nan is a cell that the paper leaves out
+    not_run: str | None = None  # why specvlm cannot run it
+
+
+class PaperTable(Struct, forbid_unknown_fields=True):
+    title: str
+    cites: str
+    columns: Annotated[list[Column], Meta(min_length=1)]
+    lines: Annotated[list[Line], Meta(min_length=1)]
+
+
+class Experiment(Struct, forbid_unknown_fields=True):
+    paper: str
+    data: dict[str, Dataset]
+    tables: dict[str, PaperTable]
+    settings: Layer = {}
+
+
+def path_of(name: str) -> Path:
+    """Takes a built-in experiment's name, or a file."""
+    built_in = {path.stem: path for path in sorted(FOLDER.glob("*.toml"))}
+    if name not in built_in and not Path(name).is_file():
+        raise UsageError(f"there is no experiment {name}; name a TOML file, or {' or '.join(built_in)}")
+    return built_in.get(name, Path(name))
+
+
+def read_experiment(path: Path) -> Experiment:
+    try:
+        experiment = msgspec.convert(read_toml(path), Experiment)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"{path} is not an experiment: {str(error).replace('$.', '')}") from error
+    experiment.settings = checked(experiment.settings, str(path))
+    for name, dataset in experiment.data.items():
+        dataset.settings = checked(dataset.settings, f"{path}, data {name}")
+        if dataset.benchmark not in (None, *BENCHMARKS):
+            raise UsageError(f"{path}, data {name}: the benchmark must be one of {', '.join(BENCHMARKS)}")
+    for name, table in experiment.tables.items():
+        for data in (column.data for column in table.columns if column.data not in experiment.data):
+            raise UsageError(
+                f"{path}, table {name}: there is no data {data}{suggestion(data, experiment.data)}"
+            )
+        for line in table.lines:
+            line.settings = checked(line.settings, origin := f'{path}, table {name}, line "{line.label}"')
+            if len(line.published) not in (0, len(table.columns)):
+                raise UsageError(f"{origin}: give a published figure, or nan, for each of its columns")
+    return experiment

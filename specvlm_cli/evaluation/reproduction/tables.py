@@ -1,0 +1,89 @@
+"""Lays out a reproduction's tables, and its summary."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from specvlm_cli.data.benchmarks import benchmark_of
+from specvlm_cli.evaluation.reproduction.cells import Cell
+from specvlm_cli.evaluation.reproduction.running import Reproduction, label_of
+from specvlm_cli.evaluation.results import MethodResult
+from specvlm_cli.evaluation.sentences import counted, percent
+from specvlm_cli.evaluation.table_formats import Table
+from specvlm_cli.evaluation.tables import interval_cell
+
+
+class Tables:
+    """A cell that was not run has a number, which leads to the reason."""
+
+    def __init__(self, reproduction: Reproduction) -> None:
+        self._reproduction, self._experiment = reproduction, reproduction.experiment
+
+    def __iter__(self) -> Iterator[Table]:
+        for name, lines in self._reproduction.tables.items():
+            paper = self._experiment.tables[name]
+            reasons = list({cell.not_run: None for line in lines for cell in line if cell.not_run})
+            rows = [row for line in lines for row in self._rows(line, reasons)]
+            notes = [f"Published: {self._experiment.paper}, {paper.cites}.", *self._caveats(lines)]
+            notes += [f"({number}) {reason}" for number, reason in enumerate(reasons, 1)]
+            yield Table([paper.title, "Figure", *map(self._title, lines[0])], rows, "\n".join(notes), 2)
+
+    def scope(self) -> Iterator[str]:
+        """Says which rows each dataset's figures rest on."""
+        for name, tasks in self._reproduction.tasks.items():
+            dataset, scorers = self._experiment.data[name], self._reproduction.scorers.get(name)
+            said = f"{dataset.title}: {counted(len(tasks), 'row')}"
+            said += f", graded by {', '.join(scorers)}." if scorers else "."
+            if self._stands_in(name):
+                yield f"{said} They are not that benchmark's own."
+                continue
+            said += f" The paper has {dataset.rows:,}." if dataset.rows not in (None, len(tasks)) else ""
+            said += " Its official scorer is a model; name one with --judge." * ("(approximate)" in said)
+            yield f"{said} {dataset.note}".strip()
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            name: [
+                {"line": self._labels(cell)[0], "column": self._title(cell)}
+                | {"published": cell.published and round(cell.published / 100, 4), "not_run": cell.not_run}
+                | (MethodResult(cell.score, None).summary() if cell.score else {})
+                for line in lines
+                for cell in line
+            ]
+            for name, lines in self._reproduction.tables.items()
+        }
+
+    def _rows(self, line: list[Cell], reasons: list[str]) -> Iterator[list[str]]:
+        def ours(cell: Cell) -> str:
+            if cell.not_run:
+                return f"not run ({reasons.index(cell.not_run) + 1})"
+            return percent(cell.score.value) if cell.score else "to run" * bool(cell.run)
+
+        label, papers_label = self._labels(line[0])
+        yield [label, "ours", *map(ours, line)]
+        if any(cell.score for cell in line) and line[0].line.result != "acceptance":
+            yield ["", "95% CI", *(interval_cell(cell.score) if cell.score else "" for cell in line)]
+        if line[0].line.published:
+            figures = ("" if cell.published is None else f"{cell.published:.1f}" for cell in line)
+            yield [f"  the paper's: {papers_label}" * (papers_label != label), "published", *figures]
+
+    def _caveats(self, lines: list[list[Cell]]) -> Iterator[str]:
+        changed = list(self._reproduction.departures)
+        changed += ["stand-in rows"] * any(self._stands_in(cell.column.data) for cell in lines[0])
+        if changed:
+            yield f"Ours cannot be compared with these, as this run has {', '.join(changed)}."
+        for cell in (cell for line in lines for cell in line if cell.failed_rows):
+            failed = counted(cell.failed_rows, "row")
+            yield f"{self._labels(cell)[0]}, on {self._title(cell)}: {failed} failed, which counts as wrong."
+
+    def _labels(self, cell: Cell) -> tuple[str, str]:
+        """Gives the line's label with our models' names, and with the paper's."""
+        ours, papers = self._reproduction.cells.both_settings(cell.line)
+        return label_of(cell, ours), label_of(cell, papers)
+
+    def _title(self, cell: Cell) -> str:
+        return cell.column.title or self._experiment.data[cell.column.data].title
+
+    def _stands_in(self, data: str) -> bool:
+        expected, tasks = self._experiment.data[data].benchmark, self._reproduction.tasks.get(data, [])
+        found = (benchmark_of(task.fields) for task in tasks if not task.failed)
+        return expected is not None and any(each is None or each.name != expected for each in found)

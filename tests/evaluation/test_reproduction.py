@@ -1,0 +1,171 @@
+"""`specvlm reproduce`, and the experiments that come with it."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from specvlm_cli.evaluation.reproduction.downloads import Downloads
+from specvlm_cli.evaluation.reproduction.experiment import path_of, read_experiment
+from specvlm_cli.evaluation.reproduction.running import Reproduction
+from specvlm_cli.settings.loading import Choices
+from tests.scripted import FLAGS
+
+PAPERS = ("speculative-verdict", "self-prophetic-decoding")
+EXPERIMENT = """
+paper = "A paper"
+settings.pool = ["scripted:a", "scripted:b", "scripted:c"]
+settings.experts = 2
+settings.verdict = "scripted:judge"
+settings.models."scripted:paid".input_price = 1
+data.charts = { title = "Charts" }
+data.maps = { title = "Maps", source = "nobody/maps" }
+
+[tables.main]
+title = "Main"
+cites = "Table 7"
+columns = [{ data = "charts" }, { data = "charts", title = "Odd", part = ["kind", "odd"] }, { data = "maps" }]
+lines = [
+    { label = "Broken", settings = { verdict = "./no/such/model" } },
+    { label = "With {verdict}", published = [88.4, nan, 1] },
+    { label = "Vote", result = "majority" },
+    { label = "B", model = "scripted:b" },
+    { label = "Paid", settings = { verdict = "scripted:paid" } },
+    { label = "Nine", settings = { experts = 9 } },
+]
+"""
+
+
+def cells_of(table="main"):
+    return {
+        (cell["line"], cell["column"]): cell
+        for cell in json.loads(Path("s.json").read_text())["tables"][table]
+    }
+
+
+@pytest.fixture
+def reproduce(work):
+    Path("mine.toml").write_text(EXPERIMENT)
+    rows = [
+        row
+        for n in range(4)
+        for row in work.rows(
+            f"Q{n}? [a=2 b={n % 2} c=2 judge={min(n, 1)} paid=1]", answer=1, kind=["even", "odd"][n % 2]
+        )
+    ]
+    Path("data").mkdir()
+    work.file(rows, "data/charts.jsonl")
+    return lambda *flags: work.cli("reproduce", "mine.toml", "data", "--summary=s.json", *flags)
+
+
+def test_each_cell_has_its_figure_or_its_reason_and_no_call_is_made_twice(work, reproduce):
+    run, cells = reproduce(), cells_of()
+
+    scores = {key: cell["score"] for key, cell in cells.items() if "score" in cell}
+    assert scores == {
+        ("With judge", "Charts"): 0.75,
+        ("Vote", "Charts"): 0,
+        ("Vote", "Odd"): 0,
+        ("B", "Charts"): 0.5,
+        ("B", "Odd"): 1,
+    }
+    assert (
+        cells["With judge", "Charts"]["published"] == 0.884
+        and "88.4" in run.stdout
+        and "Table 7" in run.stdout
+    )
+    reasons = {"Paid": "--max-cost", "Nine": "fewer models", "Broken": "no/such/model"}
+    assert all(reason in cells[line, "Charts"]["not_run"] for line, reason in reasons.items())
+    assert "nobody/maps" in cells["B", "Maps"]["not_run"] and run.returncode == 1
+    calls = [(event["model"], event["key"]) for event in work.events("call")]
+    assert len(calls) == len(set(calls)) and "scripted:paid" not in dict(calls)
+    assert run.stderr.index("new calls, which will take") < run.stderr.index("to do")
+
+    again = reproduce()
+    assert (again.stdout, work.events("call")) == (run.stdout, [])
+    reproduce("--max-cost=1")
+    assert cells_of()["Paid", "Charts"]["score"] == 1 and {each["model"] for each in work.events("call")} == {
+        "scripted:paid"
+    }
+
+
+def test_a_dry_run_makes_no_call_and_other_models_are_never_passed_off_as_the_papers(work, reproduce):
+    assert "to run" in reproduce("--dry-run").stdout and work.events() == []
+
+    run = reproduce("--verdict=scripted:b")
+
+    assert (
+        "the paper's: With judge" in run.stdout and "cannot be compared" in run.stdout and run.returncode == 0
+    )
+    assert (
+        "other models" in cells_of()["Paid", "Charts"]["not_run"]
+        and cells_of()["With b", "Charts"]["score"] == 0.5
+    )
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "told"),
+    [
+        ("experts = 9", "exparts = 9", "did you mean experts"),
+        ("88.4, nan, 1", "88.4", "each of its columns"),
+        ('data = "maps"', 'data = "map"', "did you mean maps"),
+    ],
+)
+def test_a_mistake_in_an_experiment_is_named_before_any_call(work, reproduce, old, new, told):
+    Path("mine.toml").write_text(EXPERIMENT.replace(old, new))
+
+    run = reproduce()
+
+    assert (run.returncode, told in run.stderr, work.events()) == (2, True, [])
+
+
+@pytest.mark.parametrize("paper", PAPERS)
+def test_every_line_of_a_paper_can_run_with_its_own_settings(work, paper):
+    experiment, rows = read_experiment(path_of(paper)), work.file(work.rows("Q?"))
+    downloads = Downloads(experiment.data, None, [f"{name}={rows}" for name in experiment.data])
+
+    reproduction = Reproduction(experiment, Choices.read(max_cost=1), downloads)
+
+    cells = [cell for lines in reproduction.tables.values() for line in lines for cell in line]
+    assert len(cells) > 100 and all(cell.not_run == cell.line.not_run for cell in cells)
+    assert reproduction.departures == []
+
+
+def test_downloads_are_found_under_their_hub_names_and_two_copies_are_refused(work):
+    expected = {
+        "infographicvqa": [
+            "DocVQA/InfographicVQA/validation-00000-of-00002.parquet",
+            "DocVQA/InfographicVQA/validation-00001-of-00002.parquet",
+        ],
+        "chartqapro": ["ChartQAPro/data/test-00000-of-00001.parquet"],
+        "hrbench-4k": ["HR-Bench/hr_bench_4k.parquet"],
+        "mathvista": ["MathVista/data/testmini-00000-of-00001-725687bf7a18d64b.parquet"],
+    }
+    others = [
+        "DocVQA/InfographicVQA/test-00000-of-00002.parquet",
+        "HR-Bench/hr_bench_4k.tsv",
+        "MathVista/data/test-0.parquet",
+    ]
+    for name in (
+        *others,
+        *(name for names in expected.values() for name in names),
+        "x/ChartMuseum_test.tsv",
+        "y/ChartMuseum_test.tsv",
+    ):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).touch()
+    downloads = Downloads(read_experiment(path_of(PAPERS[0])).data, Path(), [])
+
+    assert {name: list(map(str, downloads.files_of(name))) for name in expected} == expected
+    with pytest.raises(Exception, match="choose with --data chartmuseum=FILE"):
+        downloads.files_of("chartmuseum")
+
+
+def test_a_copy_of_a_papers_experiment_runs(work):
+    Path("copy.toml").write_text(work.cli("reproduce", PAPERS[0], "--show").stdout)
+    rows = work.file(work.rows("Q? [a=1 b=1 c=2 judge=1]", answer=1))
+
+    run = work.cli("reproduce", "copy.toml", f"--data=mathvista={rows}", "--summary=s.json", *FLAGS)
+
+    assert run.returncode == 0 and "stand-in rows" in run.stdout
+    assert cells_of("other-tasks")["SV with judge", "MathVista"]["score"] == 1

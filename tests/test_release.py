@@ -1,0 +1,60 @@
+"""What is declared about the package is what the tests ran with."""
+
+import re
+import tomllib
+
+import pytest
+import typer
+
+from specvlm_cli.cli.app import app
+from specvlm_cli.errors import UsageError, require_extra
+from specvlm_cli.settings import Settings
+from tests.conftest import ROOT
+
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+COMMANDS = typer.main.get_command(app).commands
+
+
+def test_each_lower_bound_is_the_version_that_is_tested():
+    pins = (ROOT / "constraints.txt").read_text().lower().replace("_", "-").splitlines()
+    extras = (each for own in PROJECT["optional-dependencies"].values() for each in own)
+    others = [each for each in (*PROJECT["dependencies"], *extras) if not each.startswith("specvlm")]
+
+    assert [each for each in others if re.sub(r"\[.*\]|,<.*", "", each).replace(">=", "==") not in pins] == []
+
+
+def test_the_version_is_the_same_everywhere():
+    assert f"\nversion: {PROJECT['version']}\n" in (ROOT / "CITATION.cff").read_text()
+    assert re.search("^## (.*)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)[1] == PROJECT["version"]
+
+
+def test_a_missing_extra_is_named():
+    with pytest.raises(UsageError, match=r'calibrate needs an extra.*"\.\[calibrate\]"'):
+        require_extra("calibrate", "no_such_module", needed_by="calibrate")
+
+
+@pytest.mark.parametrize(
+    ("command", "shown", "hidden"),
+    [
+        ("score", "pool", "verdict_mode"),
+        ("verdict", "cascade", "tau"),
+        ("prophesy", "tau", "experts"),
+        ("ask", "method", "shard"),
+    ],
+)
+def test_help_shows_only_what_acts_and_every_flag_is_still_taken(command, shown, hidden):
+    options = {each.name: each for each in COMMANDS[command].params}
+
+    assert not options[shown].hidden and options[hidden].hidden
+    assert options.keys() >= set(Settings.__struct_fields__) - {"models", "origins"}
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_starts_with_a_few_flags_and_ends_with_an_example_of_real_ones(name):
+    options = [each for each in COMMANDS[name].params if each.param_type_name == "option" and not each.hidden]
+
+    assert len([each for each in options if not each.rich_help_panel]) <= 11
+    assert COMMANDS[name].epilog.startswith(f"Example: specvlm {name}")
+    assert set(re.findall(r" (--?[a-z-]+)", COMMANDS[name].epilog)) <= {
+        flag for each in options for flag in each.opts
+    }
