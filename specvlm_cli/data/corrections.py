@@ -100,6 +100,15 @@ class Corrections:
         )
 
 
+def set_final_answer(task: Task) -> None:
+    """A field of that name is the user's, and is kept, unless this record or a sheet of ours wrote it."""
+    is_ours = task.record.get("has_final_answer") or "needs_review" in task.fields
+    if "final_answer" in task.row and not is_ours:
+        task.row["final_answer (input)"] = task.row["final_answer"]
+    task.row["final_answer"] = task.record.get("correction") or task.prediction
+    task.record["has_final_answer"] = True
+
+
 def own_correction(task: Task) -> str:
     return text_field(task.fields, "correction").strip() or task.record.get("correction", "")
 

@@ -77,10 +77,11 @@ def _flattened(row: Row) -> tuple[Cells, Cells]:
     ours = _our_cells(to_cell("prediction", given.get("prediction")), record)
     # A column named `error` is the user's own, unless it came with the rest of ours.
     replaced = OURS if "final_answer" in given and "needs_review" in given else ("prediction", "correction")
+    written = ("specvlm", *copies, *["final_answer"] * record.get("has_final_answer", False))
     theirs: Cells = {}
     for key, value in row.items():
         field = field_of(key)
-        if key != "specvlm" and key not in copies and (field not in replaced or key in sources):
+        if key not in written and (field not in replaced or key in sources):
             name = unused(f"{key} (input)", set(map(folded, row))) if field in OURS else key
             theirs[name] = value if isinstance(value, bool) else to_cell(sources.get(key, field), value)
     # What a person typed into the input is never dropped, but nor may it pass for a changed picture's.

@@ -115,6 +115,7 @@ class Record(TypedDict, total=False):
     review_reason: str
     confidence: float
     correction: str
+    has_final_answer: bool  # the row's `final_answer` is ours, and not a field of the user's
     reading: Response  # of a saved prediction, with --read-predictions
     made: Made
     baselines: dict[str, Response]

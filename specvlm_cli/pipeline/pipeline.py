@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Self
 
-from specvlm_cli.data.corrections import Corrections
+from specvlm_cli.data.corrections import Corrections, set_final_answer
 from specvlm_cli.data.tasks import Task
 from specvlm_cli.errors import UsageError
 from specvlm_cli.methods.calibrated.file import calibration_of
@@ -151,8 +151,9 @@ class Pipeline:
             self._calibrated.apply(task)
         if correction and "needs_review" in task.record:
             flag_for_review(task.record, self.settings.review_below)
-        if correction or (self.settings.corrections and task.prediction is not None):
-            task.row["final_answer"] = correction or task.prediction
+        is_wanted = self.settings.corrections or task.record.get("has_final_answer")
+        if correction or (is_wanted and task.prediction is not None):
+            set_final_answer(task)
 
     def _as_far_as_cached(
         self, stages: Sequence[Stage], window: list[Task], settings: Settings

@@ -90,3 +90,16 @@ def test_a_stage_with_no_prediction_refuses_a_table_or_a_report(work, rows, flag
     run = work.cli("score", work.file(rows), *FLAGS, *flag.split("="))
 
     assert (run.returncode, work.events()) == (2, [])
+
+
+@pytest.mark.parametrize("own", [{}, {"final_answer": "mine"}])
+def test_a_corrected_sheet_has_our_final_answer_once_and_keeps_the_users(work, own):
+    rows = work.rows("Total? [judge=1]", "Other? [judge=2]", **own)
+    fixes = work.file([rows[0] | {"correction": "7"}], "fixes.jsonl")
+    work.cli("verdict", work.file(rows), *FLAGS, "--corrections", fixes, "-o", "out.jsonl")
+
+    work.cli("verdict", "out.jsonl", *FLAGS, "--verdict=scripted:a", "-o", "out.csv")
+
+    first, second = csv.DictReader(Path("out.csv").read_text(encoding="utf-8-sig").splitlines())
+    assert (first["final_answer"], second["final_answer"]) == ("7", second["prediction"])
+    assert [value for name, value in first.items() if "(input)" in name] == list(own.values())
