@@ -54,7 +54,7 @@ def ask(
     out.text(record.get("review_reason", ""))
     if "page" in record:
         out.text(f"From page {record['page']}.")
-    if "candidates" in record:
+    if len(record.get("candidates", ())) > 1 or "drafts" in record:
         is_scored = any(each.get("consensus") for each in record["candidates"])
         note = (
             "A lower consensus score means that the other models find that answer more plausible." * is_scored
@@ -100,7 +100,7 @@ def _transcript(record: Record) -> Iterator[tuple[str, str]]:
             yield "No verdict was needed", "The whole pool agrees."
             return
         if "voters" in verdict:
-            yield "The pool's vote decided", ""
+            yield from [("The pool's vote decided", "")] * (len(verdict["voters"]) > 1)
             return
         stand_in = f"\nThe answer is that of {verdict['fallback']}." if "fallback" in verdict else ""
         yield f"Verdict {verdict['model']}: {_answer(verdict)}", verdict["text"] + stand_in

@@ -66,6 +66,40 @@ def test_the_nightly_script_gates_and_keeps_the_last_good_run(work, script):
     assert last_good.read_bytes() == kept
 
 
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *ROOT.glob("docs/guides/*.md")], ids=lambda page: page.name
+)
+def test_a_guides_commands_run_as_pasted(work, script, monkeypatch, page):
+    shutil.copytree(EXAMPLES, "examples")
+    models = {
+        "POOL": ",".join(MODELS["pool"]),
+        "VERDICT": "scripted:judge",
+        "SEARCH": "scripted:a",
+        "PROPHET": "none",
+    }
+    for name, value in models.items():
+        monkeypatch.setenv(f"SPECVLM_{name}", value)
+    commands = "".join(re.findall(r"^```sh\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE))
+    # Scripted models get no example right.
+    commands = re.sub("(FLOOR=|--fail-under )0.4", r"\g<1>0", commands)
+
+    done = subprocess.run(
+        ["bash", "-euo", "pipefail", "-c", commands], input="", capture_output=True, text=True
+    )
+
+    assert commands.count("specvlm ") >= 3 and done.returncode == 0, done.stderr
+    assert "warning" not in done.stderr
+
+
+def test_the_experiment_in_the_manual_runs(work):
+    (text,) = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/reproducing.md").read_text(), re.DOTALL)
+    (work.folder / "mine.toml").write_text(text)
+
+    done = work.cli("reproduce", "mine.toml", f"--data=charts={EXAMPLES / 'questions.jsonl'}", *FLAGS)
+
+    assert done.returncode == 0 and "Three, and judge" in done.stdout and "not run" not in done.stdout
+
+
 def test_the_sample_posters_are_the_generators_first_two(tmp_path):
     assert make_posters(tmp_path, 2).read_text() == (EXAMPLES / "posters" / "questions.jsonl").read_text()
 
@@ -87,7 +121,7 @@ def test_the_commands_page_is_current():
     assert make_commands.PAGE.read_text() == make_commands.page(), "run `make docs`"
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [ROOT / "README.md", *ROOT.glob("docs/**/*.md")], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
 
