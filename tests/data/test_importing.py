@@ -301,13 +301,15 @@ def test_vstars_folder_imports_with_the_right_option_shuffled_in(work):
         image.with_suffix(".json").write_text(json.dumps(sidecar | {"options": ["Red.", "Blue.", "Tan."]}))
     image.unlink()
     (image.parent / "._sa_1.json").write_bytes(b"\0\5")
+    (image.parent / "zz.json").write_text("{")
 
-    *rows, lost = sorted(
+    *rows, lost, damaged = sorted(
         import_benchmark([work.folder / "vstar_bench"], work.folder), key=lambda row: "specvlm" in row
     )
 
     assert len(rows) == 23 and "sa_[23].jpg' not found" in lost["specvlm"]["error"]["message"]
     assert {row["options"]["ABC".index(row["answers"][0])] for row in rows} == {"Red."}
+    assert "zz.json:1: not valid JSON" in damaged["specvlm"]["error"]["message"]
     assert {row["answers"][0] for row in rows} == {"A", "B", "C"}
     assert (rows[0]["benchmark"], rows[0]["id"], rows[0]["category"]) == (
         "vstar",

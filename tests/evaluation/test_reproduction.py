@@ -169,3 +169,12 @@ def test_a_copy_of_a_papers_experiment_runs(work):
 
     assert run.returncode == 0 and "stand-in rows" in run.stdout
     assert cells_of("other-tasks")["SV with judge", "MathVista"]["score"] == 1
+
+
+def test_without_a_prophet_no_line_is_run_under_seprods_name(work):
+    experiment, rows = read_experiment(path_of(PAPERS[1])), work.file(work.rows("Q?"))
+    downloads = Downloads(experiment.data, None, [f"vstar={rows}"])
+
+    lines = Reproduction(experiment, Choices.read(prophet="none"), downloads).tables["vstar"]
+
+    assert [line[0].line.label for line in lines if line[0].run] == ["Pixel Reasoner", "DeepEyes", "{search}"]

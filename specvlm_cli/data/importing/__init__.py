@@ -28,15 +28,21 @@ def import_benchmark(paths: Sequence[Path], images: Path, benchmark: str | None 
     """
     if benchmark is not None and benchmark not in BENCHMARKS:
         raise UsageError(f"unknown benchmark {benchmark!r}; {_NAME_IT}")
-    paths = [file for path in paths for file in (files_of_folder(path) if path.is_dir() else [path])]
-    entries = [_benchmark_in(path, benchmark) for path in paths]  # refuse any file before the long work
+    files = [each for path in paths for each in _files(path, benchmark)]  # refuse any before the long work
     uses: Counter[str] = Counter()
-    for path, entry in zip(paths, entries, strict=True):
+    for path, entry in files:
         for row in _rows(path, entry, ImageFiles(path, images)):
             uses[row["id"]] += 1
             if (use := uses[row["id"]]) > 1:
                 row["id"] += f"#{use}"
             yield row
+
+
+def _files(path: Path, given: str | None) -> list[tuple[Path, Benchmark]]:
+    """Each file of a folder is one record, so a damaged one costs only its row."""
+    if not path.is_dir():
+        return [(path, _benchmark_in(path, given))]
+    return [(file, BENCHMARKS[given or "vstar"]) for file in files_of_folder(path)]
 
 
 def _benchmark_in(path: Path, given: str | None) -> Benchmark:

@@ -101,6 +101,9 @@ class Cells:
             roles.add("search" if own.get("method", ours.method) == "prophesy" else "pool")
         if (line.model or own.get("reference")) not in (None, *ours.named_models):
             roles.add("pool")
+        wants_prophet = not line.model and own.get("method", ours.method) == "prophesy"
+        if wants_prophet and self._choices.values.get("prophet") == "none" != own.get("prophet"):
+            roles.add("prophet")
         is_displaced = roles if self._has_own_preset else roles & self._choices.values.keys()
         return "The line is about other models than those that you chose." if is_displaced else None
 
