@@ -2,30 +2,23 @@
 
 from collections import defaultdict
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import typer
 
 from specvlm_cli.cli.app import app
+from specvlm_cli.cli.help import default_of, spelling
 from specvlm_cli.cli.options import panels
 
 PAGE = Path(__file__).with_name("commands.md")
 MARK = "<!-- `make docs` writes the rest of this page from --help. -->"
 
 
-def values_of(annotation: Any) -> str:
-    (kind, *_) = choices = get_args(annotation) or (annotation,)
-    return "|".join(choices if isinstance(kind, str) else kind)
-
-
 def table(options: list[Any]) -> list[str]:
     lines = ["| Flag | Meaning | Default |", "|---|---|---|"]
     for option in options:
-        value = "" if option.is_flag else option.metavar or values_of(option.type_descriptor.annotation)
-        flag = f"{', '.join([*option.opts, *option.secondary_opts])} {value}".strip()
-        default = option.show_default if isinstance(option.show_default, str) else ""
-        flag = flag.replace("|", "\\|")
-        lines.append(f"| `{flag}` | {option.help} | {default} |")
+        flag = spelling(option).replace("|", "\\|")
+        lines.append(f"| `{flag}` | {option.help} | {default_of(option)} |")
     return [*lines, ""]
 
 
@@ -34,7 +27,11 @@ def page() -> str:
     settings: dict[str, dict[str, Any]] = defaultdict(dict)
     for title, command in typer.main.get_command(app).commands.items():
         given = (each for each in command.params if each.param_type_name == "argument")
-        arguments = [name if each.required else f"[{name}]" for each in given if (name := each.metavar)]
+        arguments = [
+            name if each.required else f"[{name}]"
+            for each in given
+            if (name := each.metavar + "..." * (each.nargs < 0))
+        ]
         lines += [f"### `specvlm {' '.join([title, *arguments])}`", "", command.help, ""]
         own = []
         for option in (each for each in command.params if each.param_type_name == "option"):

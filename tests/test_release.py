@@ -58,3 +58,12 @@ def test_help_starts_with_a_few_flags_and_ends_with_an_example_of_real_ones(name
     assert set(re.findall(r" (--?[a-z-]+)", COMMANDS[name].epilog)) <= {
         flag for each in options for flag in each.opts
     }
+
+
+def test_help_cuts_no_flag_on_a_narrow_terminal(work, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "60")
+
+    shown = work.cli("verdict", "--help").stdout
+
+    assert "--no-trust-remote-code" in shown and "auto|float32|bfloat16|float16" in shown
+    assert shown.index("--preset") < shown.index("--cache") and shown.splitlines()[-1].startswith("Example")

@@ -15,6 +15,7 @@ from specvlm_cli.cli.ask import ask
 from specvlm_cli.cli.cache import cache
 from specvlm_cli.cli.calibrate import calibrate
 from specvlm_cli.cli.evaluate import evaluate
+from specvlm_cli.cli.help import PlainHelp
 from specvlm_cli.cli.importing import import_
 from specvlm_cli.cli.options import Command
 from specvlm_cli.cli.prompts import prompts
@@ -36,9 +37,9 @@ app = typer.Typer(
 
 
 def _add(panel: str, name: str, command: Command, example: str, purpose: str | None = None) -> None:
-    app.command(name, help=purpose, epilog=f"Example: specvlm {name} {example}", rich_help_panel=panel)(
-        command
-    )
+    app.command(
+        name, cls=PlainHelp, help=purpose, epilog=f"Example: specvlm {name} {example}", rich_help_panel=panel
+    )(command)
 
 
 _add("Answer", "ask", ask, 'chart.png "Which year was highest?"')

@@ -26,7 +26,7 @@ GATE_FAILED = 3
 
 _Sources = Annotated[
     list[Path] | None,
-    typer.Argument(metavar="FILE...", help="JSONL, CSV, TSV, XLSX or folders; stdin if - or absent."),
+    typer.Argument(metavar="FILE", help="JSONL, CSV, TSV, XLSX or folders; stdin if - or absent."),
 ]
 
 logger = logging.getLogger(__name__)

@@ -17,7 +17,7 @@ def import_(
     files: Annotated[
         list[Path],
         typer.Argument(
-            metavar="FILE...",
+            metavar="FILE",
             help="Hub parquet, VLMEvalKit TSV, the original JSON, V*'s folder, or a sheet of results.",
         ),
     ],

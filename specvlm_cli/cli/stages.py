@@ -1,5 +1,6 @@
 """Builds the commands that turn rows into rows."""
 
+import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -14,6 +15,8 @@ _JsonlOutput = Annotated[
     Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write the JSONL here, not to stdout.")
 ]
 _NoReport = Annotated[Path | None, typer.Option("--report", hidden=True)]
+
+logger = logging.getLogger(__name__)
 
 
 def stage_command(name: str, stages: str, first: str) -> Command:
@@ -44,12 +47,17 @@ def stage_command(name: str, stages: str, first: str) -> Command:
                 settings, lambda pipeline: pipeline.run(COMMANDS[name], input_tasks(source, None, settings))
             )
             return
-        with (
-            running([source], output, summary, settings) as run,
-            writing(run, output or Path("-"), report) as files,
-        ):
-            for task in run.pipeline.run(COMMANDS[name], run.tasks):
-                files.add(task)
+        with running([source], output, summary, settings) as run:
+            flagged = 0
+            with writing(run, output or Path("-"), report) as files:
+                for task in run.pipeline.run(COMMANDS[name], run.tasks):
+                    files.add(task)
+                    flagged += task.failed or task.record.get("needs_review", False)
+            if predicts and (report or run.writes_file) and not run.kept_files:
+                written = " and ".join(str(path) for path in (run.writes_file and output, report) if path)
+                applied = run.pipeline.corrections.applied
+                corrected = f"; corrections applied: {applied:,}" * bool(applied)
+                logger.info("wrote %s; rows that need review: %s%s", written, f"{flagged:,}", corrected)
 
     if not predicts:
         command.__annotations__ |= {"output": _JsonlOutput, "report": _NoReport}

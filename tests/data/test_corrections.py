@@ -103,3 +103,11 @@ def test_a_corrected_sheet_has_our_final_answer_once_and_keeps_the_users(work, o
     first, second = csv.DictReader(Path("out.csv").read_text(encoding="utf-8-sig").splitlines())
     assert (first["final_answer"], second["final_answer"]) == ("7", second["prediction"])
     assert [value for name, value in first.items() if "(input)" in name] == list(own.values())
+
+
+def test_a_run_ends_by_saying_what_it_wrote_and_what_is_left_to_review(work, rows):
+    fixes = work.file([rows[1] | {"correction": "7"}], "fixes.jsonl")
+
+    run = work.cli("verdict", work.file(rows), *FLAGS, "--corrections", fixes, "-o", "a.csv")
+
+    assert "wrote a.csv; rows that need review: 1; corrections applied: 1" in run.stderr

@@ -89,9 +89,11 @@ class Advice:
             rows.append(cells)
         count = counted(len(self._fitted.examples), "row")
         note = f"Each of these {count} was predicted by a fit that had not seen it."
+        note += " The calibration error is the mean gap between confidence and accuracy, in points."
+        note += " Trusted is the share of rows that would not be flagged."
         note += " A large model's tokens cost more than a small one's." * (self.unit == "tokens a row")
         return Table(
-            ("Method", "Accuracy", self.unit.capitalize(), "Confidence error", "Trusted"), rows, note
+            ("Method", "Accuracy", self.unit.capitalize(), "Calibration error", "Trusted"), rows, note
         )
 
     def sentences(self) -> Iterator[str]:
@@ -131,8 +133,8 @@ class Advice:
             )
             return
         yield (
-            f"Use {chosen.label}: it is right on {percent(chosen.accuracy)}% of the rows, and nothing "
-            "cheaper comes as close to the best."
+            f"Use {chosen.label}: it is right on {percent(chosen.accuracy)}% of the rows, and every "
+            "cheaper choice is right on fewer."
         )
         if single:
             differences = [ours - theirs for ours, theirs in zip(chosen.right, single.right, strict=True)]
@@ -147,9 +149,11 @@ class Advice:
         if not vote or len(without := self._fitted.without) < 2:
             return
         losses = {model: vote.accuracy - accuracy for model, accuracy in without.items()}
-        earning = [f"{model} ({percent(loss)})" for model, loss in losses.items() if loss >= EARNS_PLACE]
+        earning = [
+            f"{percent(loss)} points without {model}" for model, loss in losses.items() if loss >= EARNS_PLACE
+        ]
         if listed := ", ".join(earning):
-            yield f"These earn their place, with the points that the vote loses without each: {listed}."
+            yield f"Some models earn their place, since the vote loses {listed}."
         if idle := [model for model, loss in losses.items() if loss < EARNS_PLACE]:
             yield (
                 f"The vote is as good without any one of these: {', '.join(idle)}. Drop one at a time, "

@@ -111,7 +111,9 @@ class Cells:
         if self._downloads.files_of(data):
             return None
         dataset = self._experiment.data[data]
-        download = f"Download {dataset.source} into the folder, or name" if dataset.source else "Name"
+        download = (
+            f"Download {dataset.source} into your folder of benchmarks, or name" if dataset.source else "Name"
+        )
         return f"{dataset.title} was not found. {download} its file with --data {data}=FILE."
 
 
@@ -122,7 +124,7 @@ def short_name(model: str | None) -> str:
 def _without_effect(line: Line, settings: Settings) -> str | None:
     flags = tuple(f"{flag_of(name)} " for name in line.settings)
     problems = (each for each in unmet_conditions([settings], OF_STAGE) if each.startswith(flags))
-    return next((f"{problem}." for problem in problems), None)
+    return next((f"This line's {problem}." for problem in problems), None)
 
 
 def _unpaid(run: Run) -> str | None:
