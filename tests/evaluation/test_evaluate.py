@@ -449,7 +449,7 @@ def test_scoring_again_drops_the_baselines_of_the_earlier_settings(work, questio
 
 
 def test_none_is_swept_as_a_word_where_it_is_one():
-    sweep = parse_sweep("answer-cue=plain,none", load_settings(preset="tiny"))
+    sweep = parse_sweep(["answer-cue=plain,none"], load_settings(preset="tiny"))
 
     assert [each.answer_cue for each in sweep.variants.values()] == ["plain", "none"]
 
