@@ -18,10 +18,11 @@ vllm:
 demo: install
 	PATH="$(CURDIR)/$(BIN):$$PATH" examples/demo.sh
 
-# The tests that need no model, browser or other process, for use while editing.
+# The tests that need no model, browser, simulation or other process, for use while editing.
 quick: install
 	$(BIN)/pytest -q -rfE --quick tests/data tests/methods tests/runtime tests/settings tests/pipeline/test_stages.py \
-		tests/evaluation --ignore tests/evaluation/test_report.py tests/test_compatibility.py
+		tests/evaluation tests/test_compatibility.py -k 'not real_engine' \
+		$(addprefix --ignore tests/,evaluation/test_report.py evaluation/test_calibration.py methods/test_overflow.py methods/test_layout_aid.py)
 
 test: install
 	$(BIN)/pytest
