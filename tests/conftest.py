@@ -1,11 +1,12 @@
+import gc
 import json
 import os
 import random
 import shutil
 import subprocess
-import sys
 import tempfile
 from functools import cache
+from itertools import cycle
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,7 @@ from specvlm_cli.jobs.job import Job
 from specvlm_cli.jobs.run import Run
 from specvlm_cli.settings.loading import load_settings
 from tests import scripted
+from tests.support.forks import fork_server
 from tests.support.servers import MockOpenAI
 
 ROOT = Path(__file__).parent.parent
@@ -49,13 +51,19 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
 
 
+@pytest.fixture(autouse=True, scope="module")
+def short_collections():
+    """The engine collects garbage whenever a model leaves, and would scan all that the tests import."""
+    gc.collect()
+    gc.freeze()
+
+
 class Workspace:
     """Makes input files, and runs the product on them in this process or as the command."""
 
-    command = (sys.executable, "-m", "tests.scripted")
-
-    def __init__(self, folder):
+    def __init__(self, folder, forks):
         self.folder = folder
+        self.forks = forks
         self.stats = None
 
     def image(self, name="chart.png", size=(64, 48), seed=0):
@@ -84,9 +92,15 @@ class Workspace:
         finally:
             self.stats = run.stats
 
-    def cli(self, *arguments, **options):
+    def cli(self, *arguments, command=None, **options):
+        """It is forked, unless the test has a command of its own or sets up the interpreter."""
+        if not self.forks:
+            pytest.skip("it starts the command")
+        added = options.get("env", {}).keys() - os.environ.keys()
+        if "preexec_fn" in options or any(name.startswith("PYTHON") for name in added):
+            command = command or scripted.COMMAND
         options = {"input": "", "capture_output": True, "encoding": "utf-8", "timeout": 400} | options
-        return subprocess.run([*self.command, *map(str, arguments)], **options)
+        return subprocess.run([*(command or next(self.forks)), *map(str, arguments)], **options)
 
     def events(self, kind=None):
         """What the scripted backend did since the last look."""
@@ -100,11 +114,19 @@ def parse(jsonl):
     return [json.loads(line) for line in jsonl.split("\n") if line]
 
 
-@pytest.fixture
-def work(tmp_path, request, monkeypatch):
+@pytest.fixture(scope="session")
+def forks(request):
+    """Two servers take turns, so that a run and its rerun order their sets differently, as real ones do."""
     if request.config.getoption("--quick"):
-        monkeypatch.setattr(Workspace, "cli", lambda *_, **__: pytest.skip("it starts the command"))
-    return Workspace(tmp_path)
+        yield None
+        return
+    with fork_server() as first, fork_server() as second:
+        yield cycle((first, second))
+
+
+@pytest.fixture
+def work(tmp_path, forks):
+    return Workspace(tmp_path, forks)
 
 
 @pytest.fixture

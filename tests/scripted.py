@@ -32,6 +32,7 @@ from specvlm_cli.requests import Likelihood, Reply, Score, key_of
 from specvlm_cli.requests.backend import Backend
 from specvlm_cli.requests.resources import WEIGHT_SHARE
 
+COMMAND = (sys.executable, "-m", "tests.scripted")
 POOL = ("scripted:a", "scripted:b", "scripted:c")
 MODELS = {"pool": POOL, "experts": 2, "verdict": "scripted:judge"}
 FLAGS = [*(f"--pool={model}" for model in POOL), "--experts=2", "--verdict=scripted:judge"]
@@ -137,7 +138,7 @@ def started(*arguments, variables=(), **options):
         # A test run that is itself in the background ignores SIGINT, and its children would too.
         "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     }
-    command = [sys.executable, "-m", "tests.scripted", *map(str, arguments)]
+    command = [*COMMAND, *map(str, arguments)]
     with subprocess.Popen(command, **defaults | options) as process:
         try:
             yield process
@@ -169,9 +170,14 @@ def _die_at(point):
 
 SCHEMES["scripted"] = ScriptedBackend
 
-if __name__ == "__main__":
-    from specvlm_cli.cli.app import main
+
+def main():
+    from specvlm_cli.cli import app
 
     if "SCRIPTED_KILL" in os.environ:
         _die_at(int(os.environ["SCRIPTED_KILL"]))
+    app.main()
+
+
+if __name__ == "__main__":
     main()

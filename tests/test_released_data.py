@@ -5,11 +5,13 @@ import json
 import os
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from playwright.sync_api import expect
 
 import specvlm_cli as specvlm
+from specvlm_cli.backends.ocr.reader import Reader
 from tests.conftest import parse
 from tests.scripted import FLAGS
 from tests.support.sheets import column, kept_copies, type_into
@@ -33,6 +35,21 @@ SAVED_BY_THE_PAGE = {
 }
 TYPED_IN_A_TABLE = {"outvoted": "three", "options": "C", "page": "forty"}
 TYPED_IN_THE_OUTPUT = {"outvoted": "007", "overridden": "9", "options": "C", "found-by-text": "75"}
+
+
+@pytest.fixture(autouse=True, scope="module")
+def each_page_read_once():
+    """Every test starts from the release's cache, which lacks today's OCR."""
+    transcribe, known = Reader.transcribe, {}
+
+    def remembering(reader, image):
+        key = image.size, hash(image.tobytes())
+        if key not in known:
+            known[key] = transcribe(reader, image)
+        return known[key]
+
+    with mock.patch.object(Reader, "transcribe", remembering):
+        yield
 
 
 @pytest.fixture(autouse=True)

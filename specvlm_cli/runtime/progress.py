@@ -8,6 +8,7 @@ from specvlm_cli.units import about
 
 # The forecast counts as much as this long a measurement, since a batch does much before its first call ends.
 TRUSTED_SECONDS = 300.0
+LAST_SECONDS = 60.0  # a run that stays this near its end for longer has outlived its forecast
 
 
 @dataclass
@@ -30,12 +31,14 @@ class Countdown:
         self._rows = 1  # that the estimates are for
         self._done = self._to_do = 0.0
         self._stage_to_do = 0.0
+        self._near_end_since: float | None = None
         self.later = 0.0  # the work of the job's later parts, which each have a plan of their own
 
     def plan(self, estimates: Mapping[tuple[str, str], CallEstimate], rows: int, rows_left: float) -> None:
         """The `rows_left` are taken to be like the `rows` that were estimated."""
         self._estimates, self._rows = estimates, rows
         self._to_do = sum(estimate.seconds for estimate in estimates.values()) / rows * rows_left
+        self._near_end_since = None
 
     def begin(self, stage: str, rows: int) -> None:
         """Starts a stage. What the last did not need counts as done, as later rows will skip it too."""
@@ -52,8 +55,13 @@ class Countdown:
 
     @property
     def seconds_left(self) -> float | None:
+        """It is unknown once the forecast has run out, as when a search takes more turns than foreseen."""
         if not self._estimates:
             return None
+        since = self._near_end_since
+        return None if since is not None and self._clock() - since > LAST_SECONDS else self._at_this_pace()
+
+    def _at_this_pace(self) -> float:
         if self._started is None or not self._done:
             return self._to_do + self.later
         elapsed = self._clock() - self._started
@@ -67,6 +75,10 @@ class Countdown:
         self._done += work
         self._to_do -= work
         self._stage_to_do -= work
+        if self._at_this_pace() > LAST_SECONDS:
+            self._near_end_since = None
+        elif self._near_end_since is None:
+            self._near_end_since = self._clock()
 
 
 class Progress:

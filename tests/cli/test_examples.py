@@ -22,7 +22,7 @@ WARNING = " warning: "  # how the log labels one
 def script(work, monkeypatch):
     """Runs an example script, with the scripted backend behind `specvlm`."""
     shim = work.folder / "specvlm"
-    shim.write_text(f'#!/bin/sh\nexec {shlex.join(work.command)} "$@"\n')
+    shim.write_text(f'#!/bin/sh\nexec {shlex.join(next(work.forks))} "$@"\n')
     shim.chmod(0o755)
     monkeypatch.setenv("PATH", f"{work.folder}{os.pathsep}{os.environ['PATH']}")
     return lambda name, *arguments: subprocess.run(

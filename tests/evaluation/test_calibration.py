@@ -1,8 +1,8 @@
 """The fitted vote, the confidence, the threshold's guarantee and the cascade."""
 
 import json
+import os
 import random
-import sys
 from pathlib import Path
 from statistics import fmean
 
@@ -121,10 +121,10 @@ def test_the_vote_follows_its_best_member_where_the_others_only_err_together(wor
 def test_applying_needs_no_fitting_library_and_without_it_there_is_no_confidence(work):
     rows = voted_rows(200, (0.8, 0.8, 0.8))
     fitted(work, rows, "--target=0.9")
-    work.command = (sys.executable, "-X", "importtime", "-m", "tests.scripted")
+    listing_imports = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
     command = ("verdict", work.file(rows), "--verdict-mode=vote")
 
-    plain, run = work.cli(*command), work.cli(*command, "--calibration=fit.json")
+    plain, run = work.cli(*command), work.cli(*command, "--calibration=fit.json", env=listing_imports)
 
     assert not any(library in run.stderr for library in ("sklearn", "scipy", "numpy", "torch"))
     assert "confidence" in run.stdout and "confidence" not in plain.stdout

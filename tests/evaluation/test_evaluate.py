@@ -133,9 +133,9 @@ def test_predicted_rows_need_no_image_question_model_or_heavy_library(work):
         {"answer": 3, "prediction": 3.0, "image": "gone.png"},
         {"answer": "", "prediction": ""},
     ]
-    work.command = (sys.executable, "-X", "importtime", "-m", "specvlm_cli")
-    done = work.cli("evaluate", work.file(rows), "-o", "-")
-    assert done.returncode == 0
+    command = (sys.executable, "-X", "importtime", "-m", "specvlm_cli")
+    done = work.cli("evaluate", work.file(rows), "-o", "-", command=command)
+    assert done.returncode == 0 and "import time" in done.stderr
     assert [row["specvlm"].get("score") for row in parse(done.stdout)] == [1, 0, 1, None]
     assert not re.search(r"\| +(torch|numpy|PIL|jinja2|openai)$", done.stderr, re.MULTILINE)
 

@@ -151,3 +151,21 @@ def test_the_time_left_covers_later_stages_and_windows_and_follows_the_pace():
     countdown.advance("score", "a", calls=50)
 
     assert countdown.seconds_left == pytest.approx(2 * 35_000, rel=0.05)
+
+
+def test_a_run_that_outlives_its_forecast_no_longer_promises_an_end():
+    now = 0.0
+    countdown = Countdown(clock=lambda: now)
+    estimates = {("prophesy", "a"): CallEstimate(to_do=10, seconds=100)}
+    countdown.plan(estimates, rows=1, rows_left=1)
+    countdown.begin("prophesy", rows=1)
+    now = 100
+    countdown.advance("prophesy", "a", calls=10)
+    assert countdown.seconds_left == 0
+
+    now = 200
+    countdown.advance("prophesy", "a", calls=10)
+    assert countdown.seconds_left is None
+
+    countdown.plan(estimates, rows=1, rows_left=10)
+    assert countdown.seconds_left > 1000

@@ -110,9 +110,10 @@ class LocalBackend(Backend):
         return self._spec.feature_bytes(self._image_tokens(image), self._expected_fit.dtype)
 
     def seconds_for(self, work: Work) -> float:
+        fit = self._expected_fit  # first, so that a misspelt name needs no torch to fail
         from specvlm_cli.backends.local.device.duration import seconds_for
 
-        fit, store, identity = self._expected_fit, self.resources.store, key_of(self.identity())
+        store, identity = self.resources.store, key_of(self.identity())
         unseen = [image for image in work.unseen if not store.has_features(key_of(identity, image))]
         batch_size = self.resources.settings.batch_size
         return seconds_for(work._replace(unseen=unseen), fit, batch_size, self._image_tokens)

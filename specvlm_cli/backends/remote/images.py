@@ -1,6 +1,5 @@
 """Encodes images as data URLs: as sharp as a server's limits allow, without metadata, and never inflated."""
 
-import base64
 import io
 import math
 import re
@@ -12,6 +11,7 @@ from typing import NamedTuple
 from PIL import Image
 
 from specvlm_cli.data.images import ImageRef, pixels
+from specvlm_cli.data.images.formats import data_url
 
 JPEG_QUALITIES = (92, 85, 75, 60, 40)
 URLS_KEPT = 16  # every call on an image sends it again
@@ -49,7 +49,7 @@ def limited_url(image: ImageRef, least: int | None, most: int | None, limits: Li
     if is_whole and original and original <= limits.bytes:
         plain = _plain_jpeg(image)
         if plain:
-            return _url("jpeg", _without_metadata(plain))
+            return data_url(_without_metadata(plain))
 
     bitmap = image.load_once(most)
     scale = math.sqrt(min(least, most or least) / math.prod(size)) if least and is_enlarged else 1
@@ -59,11 +59,11 @@ def limited_url(image: ImageRef, least: int | None, most: int | None, limits: Li
         bitmap = bitmap.resize((width, height), Image.Resampling.LANCZOS)
     budget = min(original, limits.bytes) if original and not is_enlarged else limits.bytes
     while True:
-        for format, content in _encodings(bitmap, lossless=not original or math.prod(bitmap.size) <= budget):
+        for content in _encodings(bitmap, lossless=not original or math.prod(bitmap.size) <= budget):
             if len(content) <= budget:
-                return _url(format, content)
+                return data_url(content)
         if len(content) <= limits.bytes:  # no image is shrunk just to undercut its file
-            return _url(format, content)
+            return data_url(content)
         bitmap = pixels.within_area(bitmap, math.prod(bitmap.size) // 2)
 
 
@@ -71,34 +71,30 @@ def lossless_url(image: ImageRef, fitted: Callable[[ImageRef], Image.Image] | No
     """Encodes the very pixels that the local engine would see. With no `fitted`, they are the image's own."""
     plain = None if fitted else _plain_jpeg(image)
     if plain:
-        return _url("jpeg", _without_metadata(plain))
+        return data_url(_without_metadata(plain))
     bitmap = fitted(image) if fitted else image.load_once(None)
-    return _url("png", _saved(bitmap, "png", compress_level=1))
+    return data_url(_saved(bitmap, "png", compress_level=1))
 
 
 def blank_url(width: int = 64, height: int = 64) -> str:
-    return _url("png", _saved(Image.new("RGB", (width, height), "white"), "png"))
+    return data_url(_saved(Image.new("RGB", (width, height), "white"), "png"))
 
 
 def _plain_jpeg(image: ImageRef) -> bytes | None:
     return None if image.edits else pixels.plain_jpeg(image.source)
 
 
-def _encodings(image: Image.Image, lossless: bool) -> Iterator[tuple[str, bytes]]:
+def _encodings(image: Image.Image, lossless: bool) -> Iterator[bytes]:
     if lossless:
-        yield "png", _saved(image, "png", compress_level=3)
+        yield _saved(image, "png", compress_level=3)
     for quality in JPEG_QUALITIES:
-        yield "jpeg", _saved(image, "jpeg", quality=quality)
+        yield _saved(image, "jpeg", quality=quality)
 
 
 def _saved(image: Image.Image, format: str, **options: int) -> bytes:
     file = io.BytesIO()
     image.copy().save(file, format, **options)  # saving marks an image, which other threads may share
     return file.getvalue()
-
-
-def _url(format: str, content: bytes) -> str:
-    return f"data:image/{format};base64,{base64.b64encode(content).decode()}"
 
 
 def _without_metadata(jpeg: bytes) -> bytes:

@@ -1,5 +1,6 @@
-"""Tells a file's format from its first bytes, whatever its name."""
+"""Tells a file's format from its first bytes, whatever its name, and writes a file as a data URL."""
 
+import base64
 import re
 
 START_BYTES = 4096  # enough for a signature, and for the resolution of a PNG or a JPEG
@@ -32,6 +33,12 @@ def format_of(start: bytes) -> str | None:
         if re.match(signature, start, re.DOTALL):
             return name
     return None
+
+
+def data_url(content: bytes | bytearray | memoryview) -> str:
+    format = format_of(bytes(content[:START_BYTES]))
+    kind = {None: "application/octet-stream", "PDF": "application/pdf"}.get(format, f"image/{format}".lower())
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def why_unopened(start: bytes) -> str:

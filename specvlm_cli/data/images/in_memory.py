@@ -1,11 +1,10 @@
 """Turns a picture that a program holds into a path or a data URL, which is how a row names one."""
 
-import base64
 import io
 from collections.abc import Mapping
 from typing import Any
 
-from specvlm_cli.data.images.formats import START_BYTES, format_of
+from specvlm_cli.data.images.formats import data_url
 from specvlm_cli.errors import RowError
 
 _PNG_MODES = ("1", "L", "LA", "I;16", "P", "RGB", "RGBA")
@@ -32,12 +31,6 @@ def is_embedded(value: object) -> bool:
 
 def is_pil_image(value: object) -> bool:
     return hasattr(value, "getexif")
-
-
-def data_url(content: bytes | bytearray | memoryview) -> str:
-    format = format_of(bytes(content[:START_BYTES]))
-    kind = {None: "application/octet-stream", "PDF": "application/pdf"}.get(format, f"image/{format}".lower())
-    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def encoded(picture: Any) -> bytes:

@@ -1,5 +1,6 @@
 """Counts, renders and reads the pages of a PDF, with PDFium."""
 
+import atexit
 import logging
 import math
 import re
@@ -118,6 +119,9 @@ def _document(file: Source, content: Path | bytes) -> Any:
     document.init_forms()  # or what was typed into a form would be missing
     _refuse_stand_in(document, _name(file))
     return document
+
+
+atexit.register(_document.cache_clear)  # or PDFium's own handler complains of each
 
 
 def _refuse_stand_in(document: Any, name: str) -> None:

@@ -1,4 +1,4 @@
-"""Types the `specvlm` object of an output row. docs/records.md describes each field for users.
+"""Types the `specvlm` object of an output row. docs/records.md sends users here for its finer fields.
 
 Other programs may write these too, so only what a later stage cannot do without is required.
 """
@@ -28,17 +28,19 @@ class Response(TypedDict, total=False):
     model: Required[str]
     text: str
     answer: Required[str | None]
-    rule: str | None
-    truncated: bool
+    rule: str | None  # that found the answer in the text
+    truncated: bool  # cut off, at its token limit or in a loop, so it has no answer
     max_pixels: int  # the limit that the image was seen under, if there was one
     samples: int  # where the answer is their majority's
     usage: Usage
 
 
 class Candidate(Response, total=False):
-    nll: dict[str, float]  # by scoring model
-    consensus: float | None
-    selected: bool
+    """Holds a pool model's short answer. The record has them in pool order."""
+
+    nll: dict[str, float]  # by scoring model; empty if the pool agreed, or with no answer
+    consensus: float | None  # lower is better; None with no answer
+    selected: bool  # as an expert
     scoring_usage: Usage  # of this model, scoring the pool's answers
 
 
@@ -59,12 +61,14 @@ class Single(TypedDict, total=False):
 
 
 class ProphetToken(TypedDict):
+    """Holds one drafted token that the search model checked."""
+
     text: str
-    p_search: float
+    p_search: float  # the probability that each model gives it
     p_prophet: float
-    rank: int
-    alpha: float
-    consistency: float
+    rank: int  # among the search model's choices
+    alpha: float  # the search model's weight
+    consistency: float  # which must reach --tau
     accepted: bool
 
 
@@ -78,27 +82,28 @@ class Reading(TypedDict):
 
 
 class Turn(TypedDict, total=False):
-    text: Required[str]
-    box: Required[Box | None]
-    drafted: int
+    text: Required[str]  # what the search model wrote, with the prophet's tokens that it accepted
+    box: Required[Box | None]  # where it zoomed, in pixels of the upright original
+    drafted: int  # these two count the prophet's tokens
     accepted: int
     tokens: list[ProphetToken]
-    vetoed: list[Box]
+    vetoed: list[Box]  # that the prophet turned down
     # These three are a grid search's.
     readings: list[Reading]
     margin: float  # of the chosen crop
     returns: bool  # the chosen crop is not one of this turn's view
-    error: str
+    error: str  # why its request to zoom was refused; the search goes on
 
 
 class Trajectory(TypedDict, total=False):
     turns: Required[list[Turn]]
     answer: Required[str | None]
-    prophet_answer: str | None
+    prophet_answer: str | None  # the prophet's draft of it
     answer_probability: float  # of the tokens that the search model wrote for it
     lead: float  # in a grid search, how far the answer's support is ahead of any other's, from 0 to 1
+    # Why it ended: "answer", "no-answer", "repetition", or the limit on "turns", "length" or "context".
     stop: str
-    usage: Usage
+    usage: Usage  # of both models together
 
 
 class Search(Trajectory, total=False):
@@ -154,9 +159,9 @@ class Grounding(TypedDict, total=False):
 
 
 class Failure(TypedDict, total=False):
-    stage: Required[str]
-    message: Required[str]
-    text: str  # of a line that could not be parsed
+    stage: Required[str]  # "input", "import" or a stage's name
+    message: Required[str]  # the file and line, the cause and a remedy
+    text: str  # of a line, or of a `specvlm` field, that could not be parsed
 
 
 class Made(TypedDict, total=False):
@@ -178,7 +183,7 @@ class Accepted(TypedDict):
 
 class Record(TypedDict, total=False):
     format: int
-    image: str
+    image: str  # the absolute path; used while it exists and ends in the row's `image`, without --image-root
     images: list[str]  # in its place, for a row with several
     page: int
     pages: list[int]  # the shortlist for "find", best first
@@ -190,13 +195,13 @@ class Record(TypedDict, total=False):
     method: str  # that made the prediction
     candidates: list[Candidate]
     pool: list[str]  # in a cascade, whose candidates are only the models that it asked
-    drafts: list[Response]
+    drafts: list[Response]  # best consensus first; empty after an early exit
     verdict: Verdict
     search: Search
     single: Single
     grounding: Grounding
     evidence: Evidence  # of the prediction
-    agreement: float
+    agreement: float  # of the pool's answers, or without one the drafts'; or of the searches and the prophet
     needs_review: bool
     review_reason: str
     confidence: float
@@ -204,8 +209,8 @@ class Record(TypedDict, total=False):
     has_final_answer: bool  # the row's `final_answer` is ours, and not a field of the user's
     reading: Response  # of a saved prediction, with --read-predictions
     made: Made
-    baselines: dict[str, Response]
-    score: float | None
+    baselines: dict[str, Response]  # evaluate's other contenders, by their keys in --summary
+    score: float | None  # the prediction's grade, from 0 to 1
     accepted: Accepted  # where it is not the prediction
     error: Failure | None
 

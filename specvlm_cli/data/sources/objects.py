@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from specvlm_cli.data.images.in_memory import data_url, encoded, is_embedded, is_pil_image, reference_to
+from specvlm_cli.data.images.formats import data_url
+from specvlm_cli.data.images.in_memory import encoded, is_embedded, is_pil_image, reference_to
 from specvlm_cli.data.rows.records import STATUS_COLUMNS, Row
 from specvlm_cli.data.sources.entries import Entry
 from specvlm_cli.data.sources.jsonl import MAX_LINE_CHARS, line_entry

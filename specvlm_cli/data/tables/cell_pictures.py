@@ -1,13 +1,12 @@
 """Finds the pictures that were placed in a workbook's cells, and gives them as data URLs."""
 
-import base64
-import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from xml.etree.ElementTree import Element
 
+from specvlm_cli.data.images.formats import data_url
 from specvlm_cli.data.tables.package import Package, link_id
 
 MAX_PICTURE_BYTES = 32 << 20
@@ -30,8 +29,7 @@ class CellPictures:
             return None
         if part not in self._package.parts or self._package.parts[part].file_size > MAX_PICTURE_BYTES:
             return None
-        kind = posixpath.splitext(part)[1].lstrip(".")
-        return f"data:image/{kind};base64,{base64.b64encode(self._package.read(part)).decode()}"
+        return data_url(self._package.read(part))
 
     @cached_property
     def _by_note(self) -> dict[str, str]:

@@ -24,7 +24,7 @@ class Dataset(Struct, forbid_unknown_fields=True):
     rows: int | None = None  # in the paper
     where: dict[str, str] = {}  # keeps the rows with these values
     settings: Layer = {}
-    note: str = ""
+    note: str = ""  # printed under the tables
 
 
 class Column(Struct, forbid_unknown_fields=True):
@@ -35,8 +35,9 @@ class Column(Struct, forbid_unknown_fields=True):
 
 class Line(Struct, forbid_unknown_fields=True):
     label: str  # {verdict}, {search} and {prophet} become those models' names
-    settings: Layer = {}
+    settings: Layer = {}  # what it varies, with the keys of a settings file
     model: str | None = None  # this one reasons alone, in place of the method
+    # The prediction's score, that of a vote, or the share of the prophet's tokens that were accepted.
     result: Literal["score", "majority", "expert-majority", "acceptance"] = "score"
     published: list[float] = []  # in percent, by column; nan is a cell that the paper leaves out
     not_run: str | None = None  # why specvlm cannot run it

@@ -25,7 +25,6 @@ class Allowance(NamedTuple):
 
 
 class Encoded(NamedTuple):
-    kind: str
     content: bytes
     original: Size
     size: Size
@@ -66,12 +65,12 @@ def encode(image: ImageRef, allowance: Allowance) -> Encoded:
         fitting = int(0.8 * bitmap.width * bitmap.height * allowance.most / len(content))
         bitmap = within_area(bitmap, max(LEAST_PIXELS, fitting))
         content = _saved(bitmap, quality)
-    return Encoded(_kind(bitmap), content, (width, height), bitmap.size)
+    return Encoded(content, (width, height), bitmap.size)
 
 
 def encode_close_up(image: ImageRef, pixels: int) -> Encoded:
     bitmap = image.load_once(pixels)
-    return Encoded(_kind(bitmap), _saved(bitmap, _FINE), image.size, bitmap.size)
+    return Encoded(_saved(bitmap, _FINE), image.size, bitmap.size)
 
 
 def _loaded(image: ImageRef, pixels: int, most_pixels: int) -> "Image":

@@ -1,6 +1,5 @@
 """Embeds each distinct picture once, the most urgent first."""
 
-import base64
 import logging
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -8,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from specvlm_cli.data.images import ImageRef, Size
+from specvlm_cli.data.images.formats import data_url
 from specvlm_cli.data.images.source import Source
 from specvlm_cli.data.rows.records import Box
 from specvlm_cli.errors import RowError
@@ -128,7 +128,7 @@ class Pictures:
         if picture is None:
             return Embedded(wanted.number)
         shown = [self._close_up(wanted, picture, box) for box in wanted.close_ups]
-        return Embedded(wanted.number, _url(picture), picture.original, picture.size, shown)
+        return Embedded(wanted.number, data_url(picture.content), picture.original, picture.size, shown)
 
     def _close_up(self, wanted: _Wanted, picture: Encoded, box: Box) -> CloseUp:
         window = close_ups.window_around(box, picture.original)
@@ -144,7 +144,7 @@ class Pictures:
                 return CloseUp(box, window, "")
             self._kept.put(key, sharp)
         self._close_up_bytes += len(sharp.content)
-        return CloseUp(box, window, _url(sharp))
+        return CloseUp(box, window, data_url(sharp.content))
 
     def _encoded(
         self, batch: list[_Wanted], allowance: Allowance, threads: Executor
@@ -182,7 +182,3 @@ class Pictures:
             file = Source.from_bytes(self._spool.get(source))
             source = file.at_page(wanted.page) if wanted.page else file
         return ImageRef(source).crop(wanted.box) if wanted.box else ImageRef(source)
-
-
-def _url(picture: Encoded) -> str:
-    return f"data:image/{picture.kind};base64,{base64.b64encode(picture.content).decode()}"

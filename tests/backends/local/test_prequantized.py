@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -183,9 +184,9 @@ def test_gptqmodel_neither_renumbers_the_cards_nor_changes_the_allocator(work, m
     for name in ("CUDA_DEVICE_ORDER", "PYTORCH_ALLOC_CONF", "GPTQ_TORCH_TRITON_DEQUANT"):
         monkeypatch.delenv(name, raising=False)
     script = f"import os, {gptq_library.__name__} as library; library.import_quietly(); print(*os.environ)"
-    work.command = (work.command[0], "-c", script)
+    command = (sys.executable, "-c", script)
 
-    variables = set(work.cli().stdout.split())
+    variables = set(work.cli(command=command).stdout.split())
 
     assert "GPTQ_TORCH_TRITON_DEQUANT" in variables
     assert not variables & {"CUDA_DEVICE_ORDER", "PYTORCH_ALLOC_CONF"}

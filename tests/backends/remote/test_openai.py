@@ -17,7 +17,7 @@ from specvlm_cli.errors import ContextError, RunError, UsageError
 from specvlm_cli.requests import Generate, assistant, user
 from specvlm_cli.settings import Settings
 from tests.conftest import parse
-from tests.scripted import FLAGS, POOL
+from tests.scripted import COMMAND, FLAGS, POOL
 from tests.support.servers import (
     MockOpenAI,
     answer,
@@ -321,7 +321,7 @@ def test_a_silent_server_times_out(server):
 def test_ctrl_c_does_not_wait_for_replies(work, server):
     asked, release = threading.Event(), threading.Event()
     server.respond = lambda body: asked.set() or (release.wait() and completion())
-    command = [*work.command, "verdict", work.file(questions(work, 2)), *FLAGS, f"--verdict={server.model}"]
+    command = [*COMMAND, "verdict", work.file(questions(work, 2)), *FLAGS, f"--verdict={server.model}"]
     with subprocess.Popen(
         command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     ) as process:

@@ -29,7 +29,7 @@ def smol_recipe(processor_class, image_processor_class, **parts):
     special = ["<|im_start|>", "<image>", "<fake_token_around_image>", "<global-img>", *cells]
     processor = processor_class(
         image_processor=image_processor_class(
-            size={"longest_edge": 2048}, max_image_size={"longest_edge": 512}
+            size={"longest_edge": 1024}, max_image_size={"longest_edge": 512}
         ),
         tokenizer=byte_tokenizer(special, eos="<end_of_utterance>", pad="<|im_end|>"),
         image_seq_len=16,
