@@ -3,7 +3,9 @@ BIN := .venv/bin
 export SPECVLM_CACHE ?= $(CURDIR)/cache
 # The tests start the command a thousand times, and each start would compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+# One more than the two cores that we test on, since many tests wait for a server or a browser.
+WORKERS ?= 3
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder
 
 .PHONY: install vllm demo quick test lint bench
 

@@ -19,7 +19,7 @@ from specvlm_cli.jobs.job import Job
 from specvlm_cli.jobs.run import Run
 from specvlm_cli.settings.loading import load_settings
 from tests import scripted
-from tests.support.forks import fork_server
+from tests.support.forks import build_commands_once, fork_server
 from tests.support.servers import MockOpenAI
 
 ROOT = Path(__file__).parent.parent
@@ -34,6 +34,10 @@ QUIET = (
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="Skip the tests that start the command.")
+
+
+def pytest_configure():
+    build_commands_once()
 
 
 @pytest.fixture(autouse=True)
@@ -140,7 +144,10 @@ def browser():
     """It starts before a test's own TMPDIR is set, which would make the path of its socket too long."""
     from playwright.sync_api import sync_playwright
 
-    chromium = shutil.which("chromium") or pytest.skip("chromium is not on PATH")
+    # The full browser takes three times as long.
+    chromium = shutil.which("chromium-headless-shell") or shutil.which("chromium")
+    if not chromium:
+        pytest.skip("chromium is not on PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
 

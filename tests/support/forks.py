@@ -15,18 +15,24 @@ import sys
 import tempfile
 import traceback
 from contextlib import contextmanager
+from functools import cache
 from importlib import import_module
 from pathlib import Path
+
+import typer.testing
+
+from specvlm_cli.answers.values import languages
+from specvlm_cli.cli.app import app
+from tests import scripted
 
 CLIENT = Path(__file__).with_name("fork_client.py")
 # None of these reads a variable as it is imported. torch and the Hub's client do.
 PRELOADED = (
-    "tests.scripted",
-    "specvlm_cli.cli.app",
     "specvlm_cli.data.images.pixels",
     "specvlm_cli.evaluation.calibration.fitting",
     "specvlm_cli.jobs.run",
     "specvlm_cli.review.report",
+    "jinja2",
     "openpyxl",
     "rich.table",
     "typer._adapters",
@@ -73,17 +79,30 @@ def _become_command(streams, arguments, folder, variables):
         os.environ.update(variables)
         tempfile.tempdir = None
         sys.argv[1:] = arguments
-        import_module("tests.scripted").main()
+        scripted.main()
     finally:  # the command leaves by itself unless it crashes
         traceback.print_exc()
         os._exit(1)
 
 
-if __name__ == "__main__":
+def build_commands_once():
+    """typer would build all of them anew for each run, which takes as long as a short one."""
+    typer.main.get_command = typer.testing._get_command = cache(typer.main.get_command)
+    typer.main.get_command(app)
+
+
+def _warm_up():
     for module in PRELOADED:
         import_module(module)
+    build_commands_once()
+    for words in (languages.months, languages.weekdays, languages.scales, languages.currencies):
+        words()
     assert not sys.modules.keys() & {"torch", "huggingface_hub"}
     gc.freeze()
+
+
+if __name__ == "__main__":
+    _warm_up()
     server = _Server("", None, bind_and_activate=False)
     server.socket = socket.socket(fileno=os.dup(0))
     server.serve_forever()
