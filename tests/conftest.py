@@ -1,11 +1,12 @@
 import gc
+import io
 import json
 import os
 import random
 import shutil
 import subprocess
 import tempfile
-from functools import cache
+from functools import cache, lru_cache
 from itertools import cycle
 from pathlib import Path
 
@@ -37,6 +38,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure():
+    gc.set_threshold(100_000)  # as the command does
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # likewise
     build_commands_once()
 
 
@@ -62,6 +65,13 @@ def short_collections():
     gc.freeze()
 
 
+@lru_cache(maxsize=8)
+def noise_picture(size, seed, format):
+    noise, file = random.Random(seed).randbytes(8 * 8 * 3), io.BytesIO()
+    Image.frombytes("RGB", (8, 8), noise).resize(size).save(file, format, compress_level=0)
+    return file.getvalue()
+
+
 class Workspace:
     """Makes input files, and runs the product on them in this process or as the command."""
 
@@ -73,8 +83,7 @@ class Workspace:
     def image(self, name="chart.png", size=(64, 48), seed=0):
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        noise = random.Random(seed).randbytes(8 * 8 * 3)
-        Image.frombytes("RGB", (8, 8), noise).resize(size).save(path, compress_level=0)
+        path.write_bytes(noise_picture(tuple(size), seed, Image.registered_extensions()[path.suffix.lower()]))
         return path
 
     def rows(self, *questions, **fields):

@@ -1,7 +1,7 @@
 """Gives 95% intervals for scores in 0..1 and their paired differences. Rows of an image are not independent.
 
 Both kinds count the rows at their effective number, and use Student's t over the images.
-docs/evaluation.md gives their coverage in simulation.
+docs/performance.md gives their coverage in simulation.
 """
 
 import math

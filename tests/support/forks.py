@@ -92,6 +92,7 @@ def build_commands_once():
 
 
 def _warm_up():
+    gc.disable()
     for module in PRELOADED:
         import_module(module)
     build_commands_once()
@@ -99,6 +100,7 @@ def _warm_up():
         words()
     assert not sys.modules.keys() & {"torch", "huggingface_hub"}
     gc.freeze()
+    gc.enable()
 
 
 if __name__ == "__main__":

@@ -124,21 +124,32 @@ class Connection:
             "timeout": openai.Timeout(max(seconds, 0.01), connect=CONNECT_SECONDS),
         }
         send: Any = self._client.get if body is None else partial(self._client.post, body=body)
-        proxy_errors = self._proxy.own_errors() if self._proxy else ()
+        failures: tuple[type[Exception], ...] = (
+            openai.APIStatusError,
+            openai.APIConnectionError,
+            httpx2.HTTPError,
+        )
+        if self._proxy:
+            failures += self._proxy.own_errors()
         try:
             content: bytes = send(url, cast_to=bytes, options=options)
             return content.decode(errors="replace")
-        except openai.APIStatusError as error:
+        except failures as error:
+            # A variable that held the fault would tie it and this frame, with its images, into a cycle.
+            raise self._fault_of(error) from None
+
+    def _fault_of(self, error: Exception) -> Fault:
+        if isinstance(error, openai.APIStatusError):
             response = error.response
             fault = Fault.of(error.status_code, response.text, response.headers, self._masked)
-        except (openai.APIConnectionError, httpx2.HTTPError) as error:
+        elif isinstance(error, openai.APIConnectionError | httpx2.HTTPError):
             cause = error if isinstance(error, httpx2.HTTPError) else error.__cause__ or error
             fault = Fault(_status_for(cause), quoted(self._masked(str(cause))))
-        except proxy_errors as error:
+        else:  # the proxy's own
             fault = Fault(UNREACHABLE, quoted(str(error)))
         if self._proxy:
             fault.proxy = self._proxy.source
-        raise fault
+        return fault
 
     def _masked(self, text: str, least_chars: int = 1) -> str:
         for secret in self._secrets:

@@ -19,7 +19,7 @@ MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 def address(tmp_path):
     checkpoint = Path(snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "*.safetensors"]))
     folder = with_longest_edge(checkpoint, 512, tmp_path / "smolvlm")  # one tile in place of up to 17
-    with server(folder, "--device=cpu") as url:
+    with server(folder, "--device=cpu", "--dtype=float32") as url:
         yield f"{folder}@{url}"
 
 
