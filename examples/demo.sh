@@ -22,5 +22,5 @@ mkdir -p demo
     specvlm ask "${poster[@]}" --method prophesy --json
 } | specvlm evaluate --report demo/report.html >/dev/null
 
-printf '\n== 3. Open demo/report.html to see the crops, and to accept or correct each answer.\n'
+printf '\n== 3. Open demo/report.html to accept or correct each answer. Choose All there to see the crops.\n'
 printf 'We picked these questions to show how the methods work. Models this small are often wrong.\n'

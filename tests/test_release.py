@@ -40,6 +40,7 @@ def test_a_missing_extra_is_named():
     [
         ("score", "pool", "verdict_mode"),
         ("verdict", "cascade", "tau"),
+        ("verdict", "page_judge", "judge"),
         ("prophesy", "tau", "experts"),
         ("ask", "method", "shard"),
     ],
@@ -49,6 +50,13 @@ def test_help_shows_only_what_acts_and_every_flag_is_still_taken(command, shown,
 
     assert not options[shown].hidden and options[hidden].hidden
     assert options.keys() >= set(Settings.__struct_fields__) - {"models", "origins", "settings_file"}
+
+
+def test_every_flag_is_in_some_commands_help():
+    options = [each for command in COMMANDS.values() for each in command.params]
+    shown = {each.name for each in options if each.param_type_name != "option" or not each.hidden}
+
+    assert {each.name for each in options} - shown == set()
 
 
 @pytest.mark.parametrize("name", COMMANDS)

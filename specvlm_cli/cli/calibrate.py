@@ -12,7 +12,7 @@ from specvlm_cli.errors import require_extra
 from specvlm_cli.settings import Settings
 
 
-@with_settings("calibrate", "score draft verdict prophesy single decide baselines grade")
+@with_settings("calibrate", "page score draft verdict prophesy single decide baselines grade")
 def calibrate(
     settings: Settings,
     output: Annotated[
@@ -40,6 +40,7 @@ def calibrate(
         show_plan(run.plan(), table)
         return
     run.run(terminal.progress())
+    terminal.logger.info("wrote %s", output)
     out = Printer(form=table)
     if run.advice.choices:
         out.table(*run.advice.table())

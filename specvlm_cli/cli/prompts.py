@@ -14,7 +14,8 @@ _HEADING = """\
 # Edit these, and give the file to --prompts. The main ones are `answer`, `draft` and `verdict`.
 # They suit the models of the settings that printed them, but are put to any model that you then use.
 # So delete those that you do not change, and each model keeps its own.
-# A model's reply is made to begin with its `_start`. A [models."NAME"] table is for that model alone.
+# A model's reply is made to begin with a prompt's `_start`, so keep that of each prompt that you keep.
+# A [models."NAME"] table is for that model alone.
 
 """
 

@@ -145,6 +145,15 @@ def test_where_the_labels_cannot_support_the_target_every_row_is_flagged(work, a
     )
 
 
+def test_a_fit_that_would_only_flag_every_row_is_advised_against(work):
+    source = work.file(questions(work, 12, (0.3, 0.3, 0.3, 1)))
+
+    done = work.cli("calibrate", source, *FLAGS, "--no-alone", "-o", "fit.json")
+
+    assert "do without it for now" in " ".join(done.stdout.split()) and "--calibration" not in done.stdout
+    assert "wrote fit.json" in done.stderr
+
+
 def test_the_cascade_runs_model_by_model_and_sends_only_unsure_rows_to_the_verdict(work, monkeypatch):
     said = fitted(work, questions(work, 150, (0.8, 0.8, 0.7, 1)), *FLAGS, "--no-alone", "--report=r.html")
     later = questions(work, 60, (0.8, 0.8, 0.7, 1), seed=1)

@@ -102,6 +102,8 @@ class Advice:
         yield from map(Sentence, self._places())
         yield from map(Sentence, self._guarantee(chosen) if chosen.trusted else self._shortfall())
         if chosen.method:
+            if not self._is_worth_applying(chosen.method):
+                yield Sentence("This calibration would only hide the usual flags, so do without it for now.")
             yield Sentence("Run this, with the same models and settings:", self._command(chosen.method))
         else:
             yield Sentence("Run this, with the same settings:", self._alone("verdict"))
@@ -123,10 +125,14 @@ class Advice:
         )
         if name == "single" and self._settings.preset:
             words.append(f"--preset {shlex.quote(self._settings.preset)}")
-        # A fit that flags every row would only hide the usual flags, unless it also shapes the answers.
-        if self._fitted.calibration.methods[name].trusted_share or method.answers_by_calibration:
+        if self._is_worth_applying(name):
             words.append(f"--calibration {self._path}")
         return " ".join(filter(None, words))
+
+    def _is_worth_applying(self, name: str) -> bool:
+        """A fit that flags every row would only hide the usual flags, unless it also shapes the answers."""
+        trusted = self._fitted.calibration.methods[name].trusted_share
+        return bool(trusted) or METHODS[name].answers_by_calibration
 
     def _alone(self, command: str) -> str:
         """Naming a model drops a preset that was chosen by default, and with it that model's prompts."""
