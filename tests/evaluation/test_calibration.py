@@ -146,9 +146,9 @@ def test_where_the_labels_cannot_support_the_target_every_row_is_flagged(work, a
 
 
 def test_a_fit_that_would_only_flag_every_row_is_advised_against(work):
-    source = work.file(questions(work, 12, (0.3, 0.3, 0.3, 1)))
+    source = work.file(work.rows(*(f"Bar {n}? [a={n % 2}]" for n in range(12)), answer="1"))
 
-    done = work.cli("calibrate", source, *FLAGS, "--no-alone", "-o", "fit.json")
+    done = work.cli("calibrate", source, "--model=scripted:a", "-o", "fit.json")
 
     assert "do without it for now" in " ".join(done.stdout.split()) and "--calibration" not in done.stdout
     assert "wrote fit.json" in done.stderr
