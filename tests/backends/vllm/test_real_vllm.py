@@ -21,6 +21,7 @@ from specvlm_cli.jobs.pipeline import Pipeline
 from specvlm_cli.requests import Generate, Score, Verify, ask, assistant, user
 from specvlm_cli.settings.loading import load_settings
 from tests.conftest import ROOT
+from tests.support import forks
 from tests.support.jobs import run_on
 from tests.support.real_vllm import PROGRAM, get, served
 
@@ -132,7 +133,8 @@ def assert_a_loop_is_cut_off(pipeline, monkeypatch):
 
 
 def our_servers():
-    return [child for child in psutil.Process().children(recursive=True) if child.status() != "zombie"]
+    alive = (child for child in psutil.Process().children(recursive=True) if child.status() != "zombie")
+    return [child for child in alive if forks.__name__ not in child.cmdline()]
 
 
 class TestEngine:
