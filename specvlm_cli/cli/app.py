@@ -50,7 +50,7 @@ _add("Answer", "ask", ask, 'chart.png "Which year was highest?"')
 _add(
     "Answer",
     "verdict",
-    stage_command("verdict", "page score draft verdict single decide"),
+    stage_command("verdict", "score draft verdict single decide"),
     "questions.xlsx -o answers.xlsx --report review.html",
     "Answer questions: a pool of small models answers, the most agreed-on (the experts) reason, and the "
     "verdict model decides.",
@@ -59,7 +59,7 @@ _add("Answer", "extract", extract, "scans/ --fields fields.toml -o facts.xlsx --
 _add(
     "Answer",
     "prophesy",
-    stage_command("prophesy", "page prophesy decide"),
+    stage_command("prophesy", "prophesy decide"),
     "photos.jsonl -o answers.xlsx --report review.html",
     "Answer questions about small details of large images, by zooming in. A second model, the prophet, "
     "checks each crop.",
@@ -71,14 +71,14 @@ _add("Measure", "import", import_, "ChartQA_TEST.tsv -o chartqa.jsonl")
 _add(
     "Look inside",
     "score",
-    stage_command("score", "page score"),
+    stage_command("score", "score"),
     "questions.jsonl | specvlm draft | specvlm verdict",
     "The first step of verdict: the pool's models answer and rate each other, and the experts are chosen.",
 )
 _add(
     "Look inside",
     "draft",
-    stage_command("draft", "page score draft"),
+    stage_command("draft", "score draft"),
     "scored.jsonl -o drafted.jsonl",
     "The second step of verdict: the experts write their reasoning.",
 )

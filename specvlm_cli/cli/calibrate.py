@@ -12,7 +12,7 @@ from specvlm_cli.errors import require_extra
 from specvlm_cli.settings import Settings
 
 
-@with_settings("calibrate", "page score draft verdict prophesy single decide baselines grade")
+@with_settings("calibrate", "score draft verdict prophesy single decide baselines grade")
 def calibrate(
     settings: Settings,
     output: Annotated[

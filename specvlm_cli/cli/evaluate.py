@@ -24,7 +24,7 @@ def _option(metavar: str, text: str) -> object:
     return typer.Option(metavar=metavar, help=text, rich_help_panel="Grading")
 
 
-@with_settings("evaluate", "page score draft verdict prophesy single decide read baselines grade")
+@with_settings("evaluate", "score draft verdict prophesy single decide read baselines grade")
 def evaluate(
     settings: Settings,
     sources: _Sources = None,

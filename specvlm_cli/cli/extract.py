@@ -24,7 +24,7 @@ _Output = Annotated[
 ]
 
 
-@with_settings("extract", "page score draft verdict single decide")
+@with_settings("extract", "score draft verdict single decide")
 def extract(
     settings: Settings,
     source: _Files = None,

@@ -50,11 +50,12 @@ def with_settings(name: str, stages: str, without: Sequence[str] = ()) -> Callab
     Such a command takes every flag, so one list of them serves a whole pipe. Help shows those that act in
     the command's `stages`, less the groups that it is `without`.
     """
+    all_stages = ["page", *stages.split()] if stages else []  # every method first finds its row's page
     options = {}
     for setting, purpose in PURPOSES.items():
         if purpose.help:
             is_top = name in purpose.top_in
-            acts = purpose.acts_in(stages.split())
+            acts = purpose.acts_in(all_stages)
             is_shown = acts and name not in purpose.hidden_in and purpose.group not in without
             options[setting] = _option(setting, is_top, is_hidden=not is_top and not is_shown)
     return _with_flags(options)
